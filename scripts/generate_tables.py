@@ -1,0 +1,154 @@
+"""Write preload/tables/*.tsv from NVIDIA's headers. Run it as `make tables`.
+
+An entry-point row is: name, the library majors that it holds for, the number of 8-byte words of
+arguments passed on the stack, and the arguments as NAME:KIND@WORD. Words 0 to 5 are the integer
+registers of the System V x86-64 ABI, and the stack follows. preload/hooks/tables.h lists the kinds.
+"""
+
+import ctypes
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from clang.cindex import Cursor, CursorKind, Diagnostic, Index, Type, TypeKind
+
+ROOT = Path(__file__).resolve().parent.parent
+DEPS = ROOT / ".deps"
+TABLES = ROOT / "preload" / "tables"
+SUPPLEMENT = ROOT / "scripts" / "headers"
+
+HEADERS = {
+    11: [DEPS / "cuda-11.8/nvidia" / part / "include" for part in ("cuda_runtime", "cuda_nvcc")],
+    12: [DEPS / "cuda-12.9/nvidia" / part / "include" for part in ("cuda_runtime", "cuda_nvcc")],
+    13: [DEPS / "cuda-13.5/nvidia/cu13/include"],
+}
+# Each set of macros shows other names of the same library: plain, per-thread stream, and superseded.
+VIEWS = [[], ["CUDA_API_PER_THREAD_DEFAULT_STREAM"], ["__CUDA_API_VERSION_INTERNAL"]]
+INTEGER_REGISTERS, FLOAT_REGISTERS = 6, 8
+FLOATS = (TypeKind.FLOAT, TypeKind.DOUBLE)
+SIGNED = (TypeKind.INT, TypeKind.ENUM)
+
+
+def declarations(header: str, major: int, defines: list[str]) -> Iterator[Cursor]:
+    builtin = subprocess.check_output(["cc", "-print-file-name=include"], text=True).strip()
+    flags = [f"-I{folder}" for folder in (*HEADERS[major], SUPPLEMENT, builtin)] + [f"-D{name}" for name in defines]
+    unit = Index.create().parse(str(SUPPLEMENT / header), ["-xc", *flags])
+    errors = [str(problem) for problem in unit.diagnostics if problem.severity >= Diagnostic.Error]
+    if errors:
+        sys.exit("\n".join(errors))
+    yield from unit.cursor.get_children()
+
+
+def kind_of(declared: Type) -> str:
+    actual = declared.get_canonical()
+    if actual.kind in (TypeKind.POINTER, TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY):
+        if actual.kind != TypeKind.POINTER or declared.kind != TypeKind.POINTER:
+            return "p"
+        target = actual.get_pointee()
+        if target.is_const_qualified():
+            return "s" if target.kind == TypeKind.CHAR_S else "p"
+        return "p" if target.kind == TypeKind.VOID else "o"
+    if actual.kind == TypeKind.RECORD:
+        return "d" if actual.spelling.endswith("dim3") else "x"
+    if actual.get_size() == 8:
+        return "p" if "ptr" in declared.spelling else "z"
+    return "i" if actual.kind in SIGNED else "u" if actual.get_size() == 4 else "x"
+
+
+def holds_floats(record: Type) -> bool:
+    return any(field.type.get_canonical().kind in FLOATS for field in record.get_fields())
+
+
+def signature(function: Cursor) -> str:
+    """Place each argument as the System V x86-64 ABI does."""
+    integers = floats = stack = 0
+    described = []
+    for position, argument in enumerate(function.get_arguments()):
+        actual, kind = argument.type.get_canonical(), kind_of(argument.type)
+        if actual.kind in FLOATS:
+            floats += 1
+            stack += floats > FLOAT_REGISTERS
+            continue
+        words = (actual.get_size() + 7) // 8 if actual.kind == TypeKind.RECORD else 1
+        if actual.kind == TypeKind.RECORD and (actual.get_align() > 8 or words <= 2 and holds_floats(actual)):
+            sys.exit(f"{function.spelling}: no rule for passing {actual.spelling}")
+        if words <= 2 and integers + words <= INTEGER_REGISTERS:
+            word, integers = integers, integers + words
+        else:
+            word, stack = INTEGER_REGISTERS + stack, stack + words
+        if kind != "x":
+            described.append(f"{argument.spelling or f'arg{position}'}:{kind}@{word}")
+    return f"{stack}\t{','.join(described)}"
+
+
+def entry_points(header: str, major: int, defines: list[str], status: str) -> dict[str, str]:
+    return {
+        node.spelling: signature(node)
+        for node in declarations(header, major, defines)
+        if node.kind == CursorKind.FUNCTION_DECL
+        and not node.is_definition()
+        and node.result_type.get_canonical().spelling == f"enum {status}"
+    }
+
+
+def error_codes(header: str, enum: str) -> dict[int, str]:
+    """Newer headers name a code first; older ones add the codes that were since removed."""
+    codes: dict[int, str] = {}
+    for major in sorted(HEADERS, reverse=True):
+        for node in declarations(header, major, []):
+            if node.kind == CursorKind.ENUM_DECL and node.spelling == enum:
+                for constant in node.get_children():
+                    codes.setdefault(constant.enum_value, constant.spelling)
+    return codes
+
+
+def legacy_error_codes() -> dict[int, str]:
+    """The runtime renumbered its errors in 10.1. The 10.0 library names its own."""
+    name_of = ctypes.CDLL(str(DEPS / "cuda-10.0/lib/libcudart.so.10.0")).cudaGetErrorName
+    name_of.restype = ctypes.c_char_p
+    names = {code: name_of(code).decode() for code in range(1000)}
+    return {code: name for code, name in names.items() if name.startswith("cuda")}
+
+
+def driver_rows() -> list[str]:
+    """The driver gives each signature a name of its own, so one row holds for every version."""
+    rows: dict[str, str] = {}
+    for major in sorted(HEADERS):
+        for defines in VIEWS:
+            rows |= entry_points("driver.h", major, defines, "cudaError_enum")
+    return [f"{name}\t1\t{rows[name]}" for name in sorted(rows)]
+
+
+def runtime_rows() -> list[str]:
+    """The runtime reuses names across majors. CUDA 10's signatures are those of 11."""
+    majors: dict[tuple[str, str], list[int]] = {}
+    for major in sorted(HEADERS):
+        rows: dict[str, str] = {}
+        for defines in VIEWS:
+            rows |= entry_points("runtime.h", major, defines, "cudaError")
+        for row in rows.items():
+            majors.setdefault(row, []).extend([10, 11] if major == 11 else [major])
+    return [f"{name}\t{','.join(map(str, held))}\t{layout}" for (name, layout), held in sorted(majors.items())]
+
+
+def write(name: str, source: str, rows: list[str]) -> None:
+    lines = [f"# Generated by scripts/generate_tables.py from {source}.", *rows]
+    (TABLES / name).write_text("".join(f"{line}\n" for line in lines))
+
+
+def main() -> None:
+    headers = "the headers of CUDA 11.8, 12.9 and 13.5"
+    write("driver.tsv", headers, driver_rows())
+    write("runtime.tsv", headers, runtime_rows())
+    numberings = {
+        "driver": error_codes("driver.h", "cudaError_enum"),
+        "runtime": error_codes("runtime.h", "cudaError"),
+        "runtime-10.0": legacy_error_codes(),
+    }
+    rows = [f"{owner}\t{code}\t{codes[code]}" for owner, codes in numberings.items() for code in sorted(codes)]
+    write("errors.tsv", f"{headers}, and from libcudart 10.0", rows)
+
+
+if __name__ == "__main__":
+    main()
