@@ -1,0 +1,66 @@
+# make            the shim and the CLI, in build/
+# make demo       trace a real failing CUDA program
+# make test       every test that needs no GPU
+# make test-gpu   the scenarios that need one
+# make lint       formatting and static checks
+# make tables     regenerate preload/tables from NVIDIA's headers
+# Each installs what it needs on first use, through scripts/setup.
+
+CC = gcc
+CFLAGS ?= -O2 -g
+PYTHON = .deps/venv/bin/python
+WARNINGS = -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
+COMMON = -std=gnu11 -D_GNU_SOURCE -Iinclude -isystem .deps/zstd/include
+ZSTD = .deps/zstd/lib/libzstd.a
+
+# The shim is built against glibc 2.17, and brings its own string functions: see preload/trace/x86_64/strings.c.
+SYSROOT = .deps/sysroot-2.17/x86_64-conda-linux-gnu/sysroot
+SHIM_INCLUDES = -Ipreload -isystem .deps/libunwind -isystem $(SYSROOT)/usr/include \
+                -isystem .deps/kernel-headers/x86_64-conda-linux-gnu/sysroot/usr/include
+SHIM_FLAGS = $(COMMON) $(SHIM_INCLUDES) --sysroot=$(SYSROOT) -fPIC -fvisibility=hidden -ffunction-sections \
+             -fdata-sections -fno-stack-protector -U_FORTIFY_SOURCE -fno-builtin -fno-delete-null-pointer-checks \
+             -fasynchronous-unwind-tables -fcf-protection=none
+SHIM_SOURCES = $(wildcard preload/*/*.c preload/*/x86_64/*.[cS])
+SHIM_OBJECTS = $(SHIM_SOURCES:%=build/%.o)
+
+CLI_FLAGS = $(COMMON) -Ianalyzer
+CLI_SOURCES = $(wildcard analyzer/*/*.c)
+CLI_OBJECTS = $(CLI_SOURCES:%=build/%.o)
+CLI_LIBRARIES = $(ZSTD) -l:libjansson.a -l:libsupc++.a -static-libgcc -pthread
+
+.PHONY: all clean tables
+.DELETE_ON_ERROR:
+all: build/libcudatrace.so build/cudatrace
+
+.deps/%.ready: scripts/setup scripts/parts.ini
+	scripts/setup $*
+	@touch $@
+.deps/demo.ready .deps/lint.ready .deps/tables.ready: | .deps/build.ready
+.deps/test.ready: | .deps/demo.ready
+.PRECIOUS: .deps/%.ready
+
+build/preload/%.o: preload/% | .deps/build.ready
+	@mkdir -p $(@D)
+	$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+build/preload/hooks/tables.c.o: $(wildcard preload/tables/*.tsv)
+
+build/libcudatrace.so: $(SHIM_OBJECTS) preload/exports.map
+	$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) .deps/libunwind/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
+	    -Wl,-soname,libcudatrace.so,--version-script=preload/exports.map,--exclude-libs,ALL,--gc-sections \
+	    -Wl,-Bsymbolic,-z,defs,-z,now,-z,relro,-z,nodelete,-z,noexecstack,-z,noseparate-code,--allow-shlib-undefined
+
+build/analyzer/%.o: analyzer/% | .deps/build.ready
+	@mkdir -p $(@D)
+	$(CC) $(CLI_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+
+build/cudatrace: $(CLI_OBJECTS)
+	$(CC) $(CFLAGS) -o $@ $^ $(CLI_LIBRARIES) -Wl,--gc-sections
+
+tables: .deps/tables.ready
+	$(PYTHON) scripts/generate_tables.py
+
+clean:
+	rm -rf build
+
+-include tests/tests.mk
+-include $(SHIM_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)

@@ -1,0 +1,27 @@
+/* What the recorder and the analyzer agree on. docs/trace-format.md describes the records. */
+#pragma once
+
+#define CUDATRACE_VERSION "0.1.0"
+
+/* Raised only when a reader of the older format would misread the new one. New records and fields do not raise it. */
+#define TRACE_FORMAT 1
+
+#define TRACE_PREFIX "cudatrace-"
+#define TRACE_SUFFIX ".jsonl.zst"
+
+/* The recorder's limits, before compression. */
+#define TRACE_RECORD_MAX (64 << 10)
+#define TRACE_SIZE_MAX (16 << 20)
+
+#define SETTING_DIR "CUDATRACE_DIR"
+#define SETTING_RUN_ID "CUDATRACE_RUN_ID"
+#define SETTING_ARGS "CUDATRACE_ARGS"
+#define SETTING_QUIET "CUDATRACE_QUIET"
+
+/* Set by `cudatrace run` to its own PID. Its child then writes a trace even if it never asks for a GPU. */
+#define SETTING_LAUNCHER "CUDATRACE_LAUNCHER"
+
+/* The name under which `cudatrace run` starts itself again, under the shim, to execute the command. */
+#define LAUNCH_STAGE "cudatrace-launch"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))

@@ -1,0 +1,26 @@
+/*
+ * Works out, from the files alone, what loading a library or a program would bring in and what would stop it. All
+ * that it finds is inferred. Needs the recorder's lock.
+ */
+#pragma once
+
+#include "facts/process.h"
+
+/* What an examination found. It lasts until the next one. */
+struct outlook {
+    bool fails;       /* a library is missing or damaged */
+    bool involves_gpu; /* one of the libraries is NVIDIA's or a framework's */
+};
+
+struct outlook closure_examine_dlopen(const char *name, uintptr_t caller, char *const *environment);
+struct outlook closure_examine_program(const struct program *program);
+
+/* Puts the libraries that are missing or damaged, with the other copies of each. */
+void closure_put_problems(void);
+
+/* Puts the library that was asked for, with its other copies. */
+void closure_put_requested(const char *key);
+
+/* Puts the libraries that the loader would search for and that are there, with which of their copies define `symbol`
+ * (or NULL). `mentioned` is the loader's message. */
+void closure_put_rivals(const char *symbol, const char *mentioned);

@@ -1,0 +1,58 @@
+#include "facts/ld_cache.h"
+
+#include "facts/files.h"
+
+#include <fcntl.h>
+
+#define CACHE_PATH "/etc/ld.so.cache"
+#define OLD_MAGIC "ld.so-1.7.0"
+#define NEW_MAGIC "glibc-ld.so.cache1.1"
+#define OLD_HEADER_BYTES 16
+#define OLD_ENTRY_BYTES 12
+#define X86_64_LIBC6 0x303
+
+/* The layout is that of glibc's sysdeps/generic/dl-cache.h. Offsets count from the new header. */
+struct cache {
+    char magic[20];
+    uint32_t count, unused[6];
+    struct {
+        uint32_t flags, name, path, unused;
+        uint64_t hardware;
+    } entries[];
+};
+
+static _Alignas(8) char contents[1 << 20];
+static const struct cache *cache;
+static size_t cache_size;
+
+void ld_cache_refresh(void)
+{
+    static struct stat known;
+    struct stat now = {0};
+    sys(newfstatat, AT_FDCWD, CACHE_PATH, &now, 0);
+    if (cache && now.st_ino == known.st_ino && now.st_mtime == known.st_mtime && now.st_size == known.st_size)
+        return;
+    known = now;
+    cache = NULL;
+    long size = file_read(CACHE_PATH, contents, sizeof contents), start = 0;
+    if (size > OLD_HEADER_BYTES && after_prefix(contents, OLD_MAGIC)) /* glibc before 2.32 writes both formats */
+        start = (OLD_HEADER_BYTES + ((uint32_t *)contents)[3] * (long)OLD_ENTRY_BYTES + 7) & ~7L;
+    if (start + (long)sizeof *cache > size || !after_prefix(contents + start, NEW_MAGIC))
+        return;
+    const struct cache *found = (const void *)(contents + start);
+    cache_size = size - start;
+    if (sizeof *found + found->count * sizeof *found->entries <= cache_size)
+        cache = found;
+}
+
+const char *ld_cache_find(const char *name)
+{
+    const char *strings = (const char *)cache;
+    for (uint32_t i = 0; cache && i < cache->count; i++) {
+        if (cache->entries[i].flags == X86_64_LIBC6 && !cache->entries[i].hardware &&
+            cache->entries[i].name < cache_size && cache->entries[i].path < cache_size &&
+            equal(strings + cache->entries[i].name, name))
+            return strings + cache->entries[i].path;
+    }
+    return NULL;
+}

@@ -1,0 +1,125 @@
+#include "facts/libraries.h"
+
+#include "facts/files.h"
+#include "facts/ld_cache.h"
+#include "facts/package.h"
+#include "facts/runtime_version.h"
+#include "facts/search.h"
+#include "trace/record.h"
+
+/* What follows ".so." in a name, or "". */
+static const char *version_suffix(const char *name)
+{
+    const char *found = name ? strstr(base_name(name), ".so.") : NULL;
+    return found && found[4] >= '0' && found[4] <= '9' ? found + 4 : "";
+}
+
+static void put_version(const char *version, const char *source)
+{
+    if (!*version)
+        return;
+    put_string("version", version);
+    put_string("version_from", source);
+}
+
+static bool put_runtime_version(const char *real)
+{
+    struct elf_file elf;
+    elf_open(&elf, real);
+    int version = runtime_version_near(&elf, 0);
+    elf_close(&elf);
+    char text[16];
+    FORMAT(text, "%d.%d", version / 1000, version % 1000 / 10);
+    if (version)
+        put_version(text, "code");
+    return version != 0;
+}
+
+/* Toolkits put the whole version in the file's name. Wheels do not, but NVIDIA's carry it as their own. */
+static void put_identity(const char *real, const char *soname, enum library_kind kind)
+{
+    struct package owners[OWNERS_MAX];
+    size_t owner_count = kind == LIBRARY_OTHER ? 0 : packages_owning(real, owners);
+    put_string("soname", soname);
+    put_string("kind", library_kind_name(kind));
+    if (owner_count) {
+        open_array("packages");
+        for (size_t i = 0; i < owner_count; i++) {
+            open_object(NULL);
+            put_string("name", owners[i].name);
+            put_string("version", owners[i].version);
+            put_string("manager", owners[i].manager);
+            close_nested();
+        }
+        close_nested();
+    }
+    const char *in_file = version_suffix(real), *in_soname = version_suffix(soname);
+    bool owner_is_maker = owner_count == 1 && (kind == LIBRARY_FRAMEWORK ||
+                                               text_matches_any("nvidia* tensorrt* cutensor*", owners->name));
+    if (strlen(in_file) > strlen(in_soname) && after_prefix(in_file, in_soname))
+        put_version(in_file, "file");
+    else if (soname && equal(soname, "libcuda.so.1") && strchr(in_file, '.'))
+        put_version(in_file, "file");
+    else if (owner_is_maker)
+        put_version(owners->version, "package");
+    else if (!soname || !text_matches_any("libcudart.so* libcudart-*", soname) || !put_runtime_version(real))
+        put_version(in_soname, "soname");
+}
+
+static void put_paths(const char *path, char real[PATH_BYTES])
+{
+    file_real_path(path, real);
+    put_string("path", real);
+    if (!equal(path, real))
+        put_string("found_at", path);
+}
+
+void library_put_file(const char *path, const struct elf_file *elf)
+{
+    char real[PATH_BYTES], soname[NAME_BYTES];
+    put_paths(path, real);
+    bool named = elf_dynamic_string(elf, DT_SONAME, 0, soname, sizeof soname);
+    put_identity(real, named ? soname : NULL, library_kind(path));
+    put_string("defect", elf_defect_name(elf->defect));
+    if (elf->defect == ELF_TRUNCATED) {
+        put_number("size", (int64_t)elf->source.size);
+        put_number("needed_size", (int64_t)elf->needed_size);
+    }
+}
+
+static void put_driver_flavour(const struct module *module)
+{
+    struct elf_file elf;
+    Elf64_Shdr section;
+    elf_open(&elf, module->name);
+    put_flag("stub", module->imports_nothing);
+    put_flag("compat", elf_section(&elf, ".note.cuda.fwd_compatibility", &section));
+    elf_close(&elf);
+}
+
+static void library_record(const struct module *module)
+{
+    char real[PATH_BYTES];
+    record_begin("library");
+    put_paths(module->name, real);
+    put_identity(real, module->soname, module->kind);
+    if (module->soname && equal(module->soname, "libcuda.so.1"))
+        put_driver_flavour(module);
+    if (module->requested_as && !equal(module->requested_as, module->name) &&
+        !(module->soname && equal(module->requested_as, module->soname)))
+        put_string("requested_as", module->requested_as);
+    put_string("requester", module->requester ? module->requester->name : NULL);
+    put_flag("dlopen", module->by_dlopen);
+    put_string("rule", search_rule_of(module));
+    record_end(module->kind == LIBRARY_OTHER ? BUDGET_LIBRARIES : BUDGET_GPU_LIBRARIES);
+}
+
+void libraries_record(void)
+{
+    ld_cache_refresh();
+    for (struct module *module = modules ? modules->next : NULL; module; module = module->next) {
+        if (!module->recorded && !after_prefix(module->name, "linux-vdso") && *module->name)
+            library_record(module);
+        module->recorded = true;
+    }
+}

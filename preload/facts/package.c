@@ -1,0 +1,120 @@
+#include "facts/package.h"
+
+#include "facts/files.h"
+#include "facts/scratch.h"
+
+/* The packages of one environment that can own a GPU library: the names of their metadata, each ending in a null. */
+struct listing {
+    char root[PATH_BYTES];
+    struct scratch names;
+};
+
+static const char gpu_packages[] = "nvidia* cuda* cudnn* cutensor* libcu* libnv* libnpp* nccl* tensorrt* torch* "
+                                   "pytorch* libtorch* tensorflow* tf_* libtensorflow* jax* cupy* onnxruntime* "
+                                   "triton* mxnet* paddle* llama*";
+
+int site_packages_length(const char *path)
+{
+    const char *found = strstr(path, "/site-packages/");
+    found = found ? found : strstr(path, "/dist-packages/");
+    return found ? (int)(found - path + strlen("/site-packages")) : 0;
+}
+
+static void list_package(const char *path, void *context)
+{
+    if (text_matches_any(gpu_packages, base_name(path)))
+        scratch_keep(context, base_name(path));
+}
+
+static void list_packages(struct listing *listing, const char *root, const char *pattern)
+{
+    if (equal(listing->root, root))
+        return;
+    FORMAT(listing->root, "%s", root);
+    listing->names.used = 0;
+    file_glob(root, pattern, list_package, &listing->names);
+}
+
+struct mention {
+    const char *text;
+    bool found;
+};
+
+static bool find_line_start(char *line, void *context)
+{
+    struct mention *mention = context;
+    mention->found = after_prefix(line + strspn(line, " "), mention->text) != NULL;
+    return !mention->found;
+}
+
+static bool has_line(const char *path, const char *start)
+{
+    struct mention mention = {start, false};
+    file_lines(path, find_line_start, &mention);
+    return mention.found;
+}
+
+/* A framework's list of files runs to megabytes, so only wheels named like the file's top directory are read. */
+static bool may_own(const char *metadata, const char *relative)
+{
+    return strncmp(metadata, relative, 3) == 0 || (*metadata == 't' && after_prefix(relative, "tensorflow"));
+}
+
+static size_t wheels_owning(const char *path, struct package owners[OWNERS_MAX])
+{
+    static struct listing listing;
+    int length = site_packages_length(path);
+    char root[PATH_BYTES], file[PATH_BYTES], line[PATH_BYTES];
+    const char *relative = path + length + 1;
+    size_t count = 0;
+    FORMAT(root, "%.*s", length, path);
+    FORMAT(line, "%s,", relative);
+    list_packages(&listing, root, "/*.dist-info");
+    for (size_t at = 0; at < listing.names.used && count < OWNERS_MAX; at += strlen(listing.names.bytes + at) + 1) {
+        const char *metadata = listing.names.bytes + at, *version = metadata;
+        if (!may_own(metadata, relative) || !FORMAT(file, "%s/%s/RECORD", root, metadata) || !has_line(file, line))
+            continue;
+        struct package *owner = &owners[count++];
+        text_split(&version, "-", owner->name, sizeof owner->name);
+        FORMAT(owner->version, "%.*s", (int)(strrchr(metadata, '.') - version), version);
+        for (char *c = strchr(owner->name, '_'); c; c = strchr(c, '_'))
+            *c = '-';
+        FORMAT(file, "%s/%s/INSTALLER", root, metadata);
+        char installer[16];
+        file_read(file, installer, sizeof installer);
+        owner->manager = equal(installer, "uv") ? "uv" : equal(installer, "conda") ? "conda" : "pip";
+    }
+    return count;
+}
+
+/* conda describes each package in conda-meta/NAME-VERSION-BUILD.json, with one file to a line. */
+static size_t conda_package_owning(const char *path, struct package *owner)
+{
+    static struct listing listing;
+    const char *inside = strstr(path, "/targets/x86_64-linux/lib/");
+    for (const char *lib = inside ? NULL : strstr(path, "/lib/"); lib; lib = strstr(lib + 1, "/lib/"))
+        inside = lib;
+    if (!inside)
+        return 0;
+    char root[PATH_BYTES], file[PATH_BYTES], line[PATH_BYTES];
+    FORMAT(root, "%.*s/conda-meta", (int)(inside - path), path);
+    FORMAT(line, "\"%s\"", inside + 1);
+    list_packages(&listing, root, "/*-*-*.json");
+    for (size_t at = 0; at < listing.names.used; at += strlen(listing.names.bytes + at) + 1) {
+        if (!FORMAT(file, "%s/%s", root, listing.names.bytes + at) || !has_line(file, line))
+            continue;
+        FORMAT(file, "%s", listing.names.bytes + at);
+        *strrchr(file, '-') = '\0';
+        const char *dash = strrchr(file, '-');
+        FORMAT(owner->name, "%.*s", (int)(dash - file), file);
+        FORMAT(owner->version, "%s", dash + 1);
+        owner->manager = "conda";
+        return 1;
+    }
+    return 0;
+}
+
+size_t packages_owning(const char *path, struct package owners[OWNERS_MAX])
+{
+    return site_packages_length(path) ? wheels_owning(path, owners) : conda_package_owning(path, owners);
+}

@@ -1,0 +1,97 @@
+#include "facts/stack.h"
+
+#include "facts/elf_file.h"
+#include "facts/modules.h"
+#include "facts/x86_64/registers.h"
+#include "trace/record.h"
+
+#define STEPS_MAX 256
+#define FUNCTION_NAME_BYTES 600
+
+static void *escape[5];
+static volatile bool walking;
+
+void stack_abandon(void)
+{
+    if (walking)
+        __builtin_longjmp(escape, 1);
+}
+
+__attribute__((noinline)) static void walk(struct stack *stack, const ucontext_t *interrupted)
+{
+    unw_context_t context;
+    unw_cursor_t cursor;
+    unw_getcontext(&context);
+    if (interrupted)
+        registers_from_signal(&context, interrupted);
+    if (unw_init_local(&cursor, &context) != UNW_ESUCCESS)
+        return;
+    const struct module *shim = module_at((uintptr_t)walk);
+    for (int step = 0; step < STEPS_MAX && stack->count < STACK_FRAMES_MAX; step++) {
+        unw_word_t address = 0;
+        unw_get_reg(&cursor, UNW_REG_IP, &address);
+        if (address && module_at(address) != shim)
+            stack->addresses[stack->count++] = address - !(interrupted && step == 0);
+        if (unw_step(&cursor) <= 0)
+            return;
+    }
+}
+
+void stack_capture(struct stack *stack, const ucontext_t *interrupted)
+{
+    stack->count = 0;
+    modules_sweep();
+    if (!__builtin_setjmp(escape)) {
+        walking = true;
+        walk(stack, interrupted);
+    }
+    walking = false;
+}
+
+/* Names every frame that lies in the same module as frame `first`, from the file's symbol table. */
+static void name_frames(const struct stack *stack, size_t first, char names[][FUNCTION_NAME_BYTES], bool *named)
+{
+    const struct module *module = module_at(stack->addresses[first]);
+    struct elf_lookup lookups[STACK_FRAMES_MAX];
+    size_t frames[STACK_FRAMES_MAX], count = 0;
+    for (size_t i = first; i < stack->count; i++) {
+        if (module_at(stack->addresses[i]) != module)
+            continue;
+        named[i] = true;
+        frames[count] = i;
+        lookups[count++] = (struct elf_lookup){stack->addresses[i] - module->base, 0};
+    }
+    struct elf_file elf;
+    elf_open(&elf, module == modules && *module->name != '/' ? "/proc/self/exe" : module->name);
+    /* A file that was replaced since it was loaded would give wrong names. */
+    if (elf.segment_count == module->segment_count &&
+        memcmp(elf.segments, module->segments, elf.segment_count * sizeof *elf.segments) == 0)
+        elf_find_functions(&elf, lookups, count);
+    for (size_t i = 0; i < count; i++) {
+        *names[frames[i]] = '\0';
+        if (lookups[i].name)
+            source_string(&elf.source, lookups[i].name, names[frames[i]], FUNCTION_NAME_BYTES);
+    }
+    elf_close(&elf);
+}
+
+void stack_put(const char *key, const struct stack *stack)
+{
+    char names[STACK_FRAMES_MAX][FUNCTION_NAME_BYTES];
+    bool named[STACK_FRAMES_MAX] = {0};
+    open_array(key);
+    for (size_t i = 0; i < stack->count; i++) {
+        const struct module *module = module_at(stack->addresses[i]);
+        open_object(NULL);
+        if (module) {
+            if (!named[i])
+                name_frames(stack, i, names, named);
+            put_string("module", module->name);
+            put_string("function", *names[i] ? names[i] : NULL);
+            put_string("kind", library_kind_name(module->kind));
+        }
+        put_hex("offset", stack->addresses[i] - (module ? module->base : 0));
+        close_nested();
+    }
+    close_nested();
+}

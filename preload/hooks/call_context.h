@@ -1,0 +1,17 @@
+/* Puts what surrounds a call: its arguments, the calls before it and what the driver said. Needs the recorder's lock. */
+#pragma once
+
+#include "hooks/provider.h"
+#include "trace/ring.h"
+
+void call_name_put(const char *key, const struct slot *slot);
+void arguments_put(const struct call *call);
+
+/* Finds an argument by one of its possible names. */
+bool argument_find(const struct call *call, const char *names, uint64_t *value);
+
+/* The calls that returned before the ring reached `end`, oldest first. */
+void recent_calls_put(const struct thread *thread, uint32_t end);
+
+/* The driver's log lines and failed system calls since the ring was at `start`. */
+void notes_put(const struct thread *thread, uint32_t start);

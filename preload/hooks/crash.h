@@ -1,0 +1,12 @@
+/* The record of a fatal signal. Runs in its handler, under the recorder's lock. */
+#pragma once
+
+#include <signal.h>
+#include <ucontext.h>
+
+struct crash {
+    const siginfo_t *info;
+    const ucontext_t *context;
+};
+
+void crash_record(const struct crash *crash);

@@ -1,0 +1,98 @@
+#include "hooks/images.h"
+
+#include "facts/device_code.h"
+#include "hooks/call_context.h"
+#include "trace/record.h"
+#include "trace/sys.h"
+#include "trace/text.h"
+
+#define LIBRARIES_MAX 4096
+
+static size_t remembered;
+static struct library {
+    uint64_t handle;
+    const struct module *module; /* that holds the image, which can then be read when it is needed */
+    const void *address;
+} libraries[LIBRARIES_MAX];
+
+/* For images elsewhere, which their owner may free at once. */
+static struct image copies[LIBRARIES_MAX];
+
+void images_remember(void *context)
+{
+    const struct call *call = context;
+    size_t index = remembered++ % LIBRARIES_MAX;
+    const void *address = (const void *)call->registers[1];
+    libraries[index] = (struct library){*(const uint64_t *)call->registers[0], module_at((uintptr_t)address), address};
+    struct source source = source_at(address);
+    if (!libraries[index].module)
+        image_read(&source, &copies[index]);
+}
+
+static bool is_code_failure(const struct call *call)
+{
+    return error_matches(call->slot->provider->numbering, call->result,
+                         "*_INVALID_IMAGE *_NO_BINARY_FOR_GPU *_PTX *_PTX_VERSION *_JIT_* *_INVALID_SOURCE "
+                         "*KernelImage* *Ptx* *Jit* *InvalidDeviceFunction");
+}
+
+static const struct library *library_of(uint64_t handle)
+{
+    for (size_t age = 1; age <= remembered && age <= LIBRARIES_MAX; age++) {
+        if (libraries[(remembered - age) % LIBRARIES_MAX].handle == handle)
+            return &libraries[(remembered - age) % LIBRARIES_MAX];
+    }
+    return NULL;
+}
+
+static bool find_image(const struct call *call, struct image *image, const struct module **owner)
+{
+    uint64_t value;
+    struct source source;
+    char path[PATH_BYTES];
+    *owner = NULL;
+    if (argument_find(call, "image code fatCubin", &value)) {
+        source = source_at((const void *)value);
+        *owner = module_at(value);
+    } else if (argument_find(call, "library", &value) && library_of(value)) {
+        const struct library *library = library_of(value);
+        if (!(*owner = library->module)) {
+            *image = copies[library - libraries];
+            return image->count != 0;
+        }
+        source = source_at(library->address);
+    } else if (!argument_find(call, "fname fileName", &value) ||
+               !memory_string((const char *)value, path, sizeof path) || source_open(&source, path) < 0) {
+        return false;
+    }
+    bool found = image_read(&source, image);
+    source_close(&source);
+    return found;
+}
+
+void images_put(const struct call *call)
+{
+    struct image image;
+    const struct module *owner;
+    if (is_code_failure(call) && find_image(call, &image, &owner)) {
+        image_put("image", &image);
+        put_string("image_module", owner ? owner->name : NULL);
+    }
+}
+
+void images_record_candidates(const struct call *call, const struct stack *stack)
+{
+    struct image image;
+    const struct module *owner;
+    const struct thread *thread = call->thread;
+    bool has_cause = thread->inner_failure && (int32_t)(thread->inner_failure_head - call->head) > 0;
+    if (has_cause || !is_code_failure(call) || find_image(call, &image, &owner))
+        return;
+    /* CUDA 11 loads every module's code at its first call, so the culprit need not be on the stack. */
+    for (size_t i = 0; i < stack->count; i++)
+        device_code_record(module_at(stack->addresses[i]));
+    for (struct module *module = modules; module; module = module->next) {
+        if (module->loaded && module->kind != LIBRARY_NVIDIA)
+            device_code_record(module);
+    }
+}

@@ -1,0 +1,33 @@
+/*
+ * The libc functions that the shim stands in for, and the way to the next definition of each.
+ *
+ * JUMPS are passed on by a tail jump, so that libc still sees the true caller: dlopen takes RUNPATH and $ORIGIN from
+ * it, and dlsym takes RTLD_NEXT. WRAPPERS are called through, because their result is needed or has to be translated.
+ */
+#pragma once
+
+// clang-format off
+#define JUMPS(X) X(dlopen) X(dlmopen) X(dlsym) X(dlvsym) X(dlclose) \
+    X(execve) X(execv) X(execvp) X(execvpe) X(execl) X(execlp) X(execle) X(posix_spawn) X(posix_spawnp) \
+    X(_exit) X(_Exit) X(quick_exit)
+#define WRAPPERS(X) X(dlerror) X(dladdr) X(dladdr1) \
+    X(sigaction) X(__sigaction) X(signal) X(bsd_signal) X(sysv_signal) X(__sysv_signal) X(sigset)
+// clang-format on
+
+#ifndef __ASSEMBLER__
+#include "hooks/x86_64/frame.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+#define INTERPOSED_INDEX(name) NEXT_##name,
+enum interposed { JUMPS(INTERPOSED_INDEX) WRAPPERS(INTERPOSED_INDEX) INTERPOSED_COUNT };
+
+/* The definition that the program would have reached without the shim, or NULL. May run anywhere. */
+void *next_definition(enum interposed function);
+
+/* The first definition of a name in the loader's order, or NULL. For use while the loader's lock is held. */
+void *first_definition(const char *name);
+
+/* Called by the assembly. Returns where to jump. */
+void *jump_target(enum interposed function, const struct jump *jump);
+#endif

@@ -1,0 +1,138 @@
+#include "hooks/lifetime.h"
+
+#include "facts/environment.h"
+#include "facts/files.h"
+#include "hooks/failures.h"
+#include "hooks/load_failures.h"
+#include "hooks/loader.h"
+#include "hooks/shim.h"
+#include "hooks/tracing.h"
+#include "trace/record.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define LISTED_ARGUMENTS_MAX 64
+
+static void begin_end(const char *how)
+{
+    tracing_begin();
+    failures_record_totals();
+    record_begin("end");
+    put_string("how", how);
+}
+
+static void record_exit(void *status)
+{
+    begin_end("exit");
+    put_number("status", *(int *)status & 0xff);
+    record_end(BUDGET_END);
+    tracing_commit();
+}
+
+/* _exit may be called from a signal handler, or by a thread that another has left holding the lock. */
+void lifetime_before_exit(int status)
+{
+    if (tracing_started() && shim_in_own_process())
+        shim_run_in_crash(record_exit, &status);
+}
+
+static void at_exit(int status, void *unused)
+{
+    (void)unused;
+    loader_settle();
+    lifetime_before_exit(status);
+}
+
+/* Registered before libc registers the destructors of libraries, so it runs after them. */
+void lifetime_install(void)
+{
+    on_exit(at_exit, NULL);
+}
+
+struct exec {
+    enum interposed function;
+    const struct jump *jump;
+};
+
+static bool is_executable(const char *path)
+{
+    struct stat status = {0};
+    return sys(faccessat, AT_FDCWD, path, X_OK) == 0 && sys(newfstatat, AT_FDCWD, path, &status, 0) == 0 &&
+           S_ISREG(status.st_mode);
+}
+
+static bool find_program(const char *name, bool searches, char path[PATH_BYTES])
+{
+    char file[PATH_BYTES], directory[PATH_BYTES];
+    if (!memory_string(name, file, sizeof file))
+        return false;
+    if (!searches || strchr(file, '/'))
+        return text_format(path, PATH_BYTES, "%s", file) && is_executable(path);
+    const char *list = environment_find(environ, "PATH");
+    for (list = list ? list : "/bin:/usr/bin"; text_split(&list, ":", directory, sizeof directory);) {
+        if (text_format(path, PATH_BYTES, "%s/%s", *directory ? directory : ".", file) && is_executable(path))
+            return true;
+    }
+    return false;
+}
+
+/* Reads the arguments and environment of whichever of the family was called. `listed` is room for execl's. */
+static void describe(const struct exec *exec, struct program *program, char **listed)
+{
+    static char *const none[] = {NULL};
+    const struct jump *jump = exec->jump;
+    enum interposed function = exec->function;
+    program->environment = environ;
+    if (function >= NEXT_posix_spawn) {
+        program->arguments = (char *const *)jump->registers[4];
+        program->environment = (char *const *)jump->registers[5];
+    } else if (function >= NEXT_execl) {
+        size_t word = 1;
+        for (; ARGUMENT(jump, word); word++) {
+            if (word < LISTED_ARGUMENTS_MAX)
+                listed[word - 1] = (char *)ARGUMENT(jump, word);
+        }
+        program->arguments = listed;
+        if (function == NEXT_execle)
+            program->environment = (char *const *)ARGUMENT(jump, word + 1);
+    } else {
+        program->arguments = (char *const *)jump->registers[1];
+        if (function == NEXT_execve || function == NEXT_execvpe)
+            program->environment = (char *const *)jump->registers[2];
+    }
+    if (!memory_readable(program->arguments, sizeof(char *)))
+        program->arguments = none;
+    if (!memory_readable(program->environment, sizeof(char *)))
+        program->environment = none;
+}
+
+static void record_exec(void *context)
+{
+    const struct exec *exec = context;
+    enum interposed function = exec->function;
+    bool spawns = function >= NEXT_posix_spawn;
+    bool searches =
+        function == NEXT_execvp || function == NEXT_execvpe || function == NEXT_execlp || function == NEXT_posix_spawnp;
+    char path[PATH_BYTES], *listed[LISTED_ARGUMENTS_MAX] = {0};
+    if (!find_program((const char *)exec->jump->registers[spawns], searches, path))
+        return;
+    if (!spawns && tracing_started() && shim_in_own_process()) {
+        begin_end("exec");
+        put_string("program", path);
+        record_end(BUDGET_END);
+        tracing_commit();
+    }
+    if (process_under_launcher()) {
+        struct program program = {.path = path};
+        describe(exec, &program, listed);
+        load_check_program(&program);
+    }
+}
+
+void lifetime_before_exec(enum interposed function, const struct jump *jump)
+{
+    if (process_under_launcher() || (tracing_started() && function < NEXT_posix_spawn && shim_in_own_process()))
+        shim_run(record_exec, &(struct exec){function, jump});
+}

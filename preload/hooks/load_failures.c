@@ -1,0 +1,181 @@
+#include "hooks/load_failures.h"
+
+#include "cudatrace/format.h"
+#include "facts/closure.h"
+#include "facts/machine.h"
+#include "facts/modules.h"
+#include "hooks/tracing.h"
+#include "trace/record.h"
+#include "trace/ring.h"
+#include "trace/sys.h"
+#include "trace/writer.h"
+
+#include <unistd.h>
+
+#define REPEATED (-1)
+
+static int last_id;
+
+/* Programs probe for the same missing library again and again. */
+static bool seen_before(uint64_t key)
+{
+    static uint64_t seen[512];
+    static unsigned told;
+    if (tracing_untold(&told))
+        memset(seen, 0, sizeof seen);
+    uint64_t *place = &seen[key % COUNT(seen)];
+    bool repeated = *place == key;
+    *place = key;
+    return repeated;
+}
+
+static uint64_t key_of(const struct load_request *request, const char *message)
+{
+    return text_hash(text_hash((uintptr_t)module_at(request->caller), request->name), message ? message : "");
+}
+
+/* glibc's messages: "FILE: undefined symbol: NAME[, version V]" and "FILE: version `V' not found (required by F)". */
+static void put_rivals(const char *message)
+{
+    char symbol[1024];
+    const char *undefined = strstr(message, "undefined symbol: "), *version = strstr(message, ": version `");
+    const char *name = undefined ? undefined + strlen("undefined symbol: ")
+                       : version ? version + strlen(": version `")
+                                 : NULL;
+    if (text_split(&name, ",' ", symbol, sizeof symbol)) {
+        put_string(undefined ? "symbol" : "symbol_version", symbol);
+        closure_put_rivals(symbol, message);
+    }
+}
+
+static void record_machine(void)
+{
+    static unsigned told;
+    if (tracing_untold(&told))
+        machine_record("load", environ);
+}
+
+static int record_request(const struct load_request *request, struct outlook outlook, const char *message)
+{
+    tracing_begin();
+    if (seen_before(key_of(request, message)))
+        return REPEATED;
+    if (outlook.involves_gpu)
+        record_machine();
+    const struct module *requester = module_at(request->caller);
+    record_begin("load_failed");
+    put_number("id", ++last_id);
+    put_string("name", request->name);
+    put_string("requester", requester ? requester->name : NULL);
+    put_flag("gpu", outlook.involves_gpu);
+    put_flag("inferred", !message);
+    put_string("error", message);
+    closure_put_problems();
+    if (message && outlook.involves_gpu)
+        put_rivals(message);
+    record_end(outlook.involves_gpu ? BUDGET_GPU_LIBRARIES : BUDGET_LIBRARIES);
+    tracing_commit();
+    return last_id;
+}
+
+static struct outlook examine(const struct load_request *request)
+{
+    return closure_examine_dlopen(request->name, request->caller, environ);
+}
+
+/* A program that misses one version may settle for another that is already there, which loads nothing. */
+static void record_reuse(const struct load_request *request)
+{
+    if (!tracing_started() || seen_before(key_of(request, NULL) + (uint64_t)last_id))
+        return;
+    record_begin("load_reused");
+    put_string("name", request->name);
+    record_end(BUDGET_GPU_LIBRARIES);
+    tracing_commit();
+}
+
+void load_requested(void *context)
+{
+    const struct load *load = context;
+    thread_adopt();
+    if (!this_thread)
+        return;
+    struct load_request *request = &this_thread->request;
+    request->pending = memory_string(load->name, request->name, sizeof request->name) && *request->name;
+    request->caller = load->caller;
+    request->recorded_as = 0;
+    request->unseen = library_kind(request->name) == LIBRARY_NVIDIA;
+    if (!request->pending || (library_kind(request->name) == LIBRARY_OTHER && !load->other_namespace))
+        return;
+    struct outlook outlook = examine(request);
+    if (load->other_namespace && outlook.involves_gpu) {
+        request->unseen = false;
+        tracing_note_gap(GAP_NAMESPACE);
+        tracing_begin();
+        tracing_commit();
+    }
+    if (outlook.fails && outlook.involves_gpu)
+        request->recorded_as = record_request(request, outlook, NULL);
+    else if (last_id && module_named(request->name))
+        record_reuse(request);
+}
+
+void load_failed(void *message)
+{
+    struct load_request *request = &this_thread->request;
+    request->unseen = false;
+    if (request->recorded_as > 0) {
+        record_begin("load_error");
+        put_number("id", request->recorded_as);
+        put_string("error", message);
+        record_end(BUDGET_GPU_LIBRARIES);
+        tracing_commit();
+    } else if (request->recorded_as != REPEATED) {
+        struct outlook outlook = examine(request);
+        if (outlook.involves_gpu || tracing_started())
+            record_request(request, outlook, message);
+    }
+}
+
+bool load_crashed(void)
+{
+    const struct load_request *request = &this_thread->request;
+    struct outlook outlook = examine(request);
+    if (outlook.fails && !request->recorded_as && (outlook.involves_gpu || tracing_started()))
+        record_request(request, outlook, NULL);
+    return outlook.involves_gpu;
+}
+
+void load_record_driver_choices(void)
+{
+    static unsigned told;
+    const struct module *driver = module_named("libcuda.so.1");
+    if (!driver || !tracing_untold(&told))
+        return;
+    record_machine();
+    closure_examine_dlopen(driver->soname, driver->requester ? driver->requester->start : 0, environ);
+    record_begin("driver_choices");
+    closure_put_requested("library");
+    record_end(BUDGET_GPU_LIBRARIES);
+}
+
+void load_check_program(const struct program *program)
+{
+    struct outlook outlook = closure_examine_program(program);
+    if (!outlook.fails || (!outlook.involves_gpu && !process_is_launch_stage()))
+        return;
+    trace_flush();
+    struct trace own = trace;
+    process_start_trace(program, false);
+    machine_record("load", program->environment);
+    record_begin("load_failed");
+    put_number("id", 1);
+    put_string("name", program->path);
+    put_flag("gpu", outlook.involves_gpu);
+    put_flag("inferred", true);
+    put_flag("startup", true);
+    closure_put_problems();
+    record_end(BUDGET_GPU_LIBRARIES);
+    trace_flush();
+    trace = own;
+}

@@ -1,0 +1,152 @@
+#include "hooks/tables.h"
+
+#include "cudatrace/format.h"
+#include "trace/text.h"
+
+/* Text needs no relocations, so a process that never loads CUDA never touches it. */
+#define EMBED(name)                                                                                                    \
+    extern const char name##_table[] __attribute__((visibility("hidden")));                                            \
+    __asm__(".pushsection .rodata." #name ", \"a\"\n" #name "_table: .incbin \"preload/tables/" #name ".tsv\"\n"       \
+            ".byte 0\n.popsection")
+
+EMBED(driver);
+EMBED(runtime);
+EMBED(errors);
+
+const struct domain domains[] = {
+    [DOMAIN_DRIVER] = {"driver", "libcuda.so.1"},
+    [DOMAIN_RUNTIME] = {"runtime", "libcudart.so.* libcudart-*.so.*"},
+};
+
+static const char *table_of(int domain)
+{
+    return domain == DOMAIN_DRIVER ? driver_table : runtime_table;
+}
+
+int domain_of(const char *soname)
+{
+    for (size_t i = 0; i < COUNT(domains); i++) {
+        if (text_matches_any(domains[i].sonames, soname))
+            return (int)i;
+    }
+    return -1;
+}
+
+static const char *next_line(const char *text)
+{
+    return strchr(text, '\n') + 1;
+}
+
+static const char *next_field(const char *text)
+{
+    return strchr(text, '\t') + 1;
+}
+
+bool needs_row(const char *name)
+{
+    return after_prefix(name, "cu") &&
+           !text_matches_any("cudbg* cudaGetError* cudaCreateChannelDesc cuEGLApiInit cuMemGetAttribute* "
+                             "cuDriverGetGpuCodeIsaVersion",
+                             name);
+}
+
+void row_name(const char *row, char name[80])
+{
+    text_split(&row, "\t", name, 80);
+}
+
+bool table_next(int domain, int major, struct row *row)
+{
+    /* The first line is a comment. */
+    for (row->text = next_line(row->text ? row->text : table_of(domain)); *row->text; row->text = next_line(row->text)) {
+        const char *field = next_field(row->text);
+        bool holds = false;
+        do
+            holds |= (int)text_number(&field, 10) == major;
+        while (*field++ == ',');
+        if (holds) {
+            row_name(row->text, row->name);
+            row->stack_words = (unsigned)text_decimal(field);
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *row_arguments(const char *row)
+{
+    return next_field(next_field(next_field(row)));
+}
+
+bool argument_next(const char **cursor, struct argument *argument)
+{
+    if (**cursor == '\n')
+        return false;
+    *cursor += **cursor == ',';
+    text_split(cursor, ":", argument->name, sizeof argument->name);
+    argument->kind = **cursor;
+    *cursor += strlen("i@");
+    argument->word = (unsigned)text_number(cursor, 10);
+    return true;
+}
+
+bool error_name(const char *numbering, int code, char name[80])
+{
+    char start[40];
+    FORMAT(start, "%s\t%d\t", numbering, code);
+    for (const char *line = errors_table; *line; line = next_line(line)) {
+        const char *rest = after_prefix(line, start);
+        if (rest)
+            return text_split(&rest, "\n", name, 80);
+    }
+    return false;
+}
+
+bool error_matches(const char *numbering, int code, const char *patterns)
+{
+    char name[80];
+    return error_name(numbering, code, name) && text_matches_any(patterns, name);
+}
+
+int error_code(const char *numbering, const char *name)
+{
+    for (const char *line = next_line(errors_table); *line; line = next_line(line)) {
+        const char *code = after_prefix(line, numbering);
+        const char *end = code && *code == '\t' ? after_prefix(next_field(code + 1), name) : NULL;
+        if (end && *end == '\n')
+            return (int)text_decimal(code + 1);
+    }
+    return -1;
+}
+
+enum role role_of(const char *name)
+{
+    static const char names[ROLES][72] = {
+        [ROLE_VERSION] = "cuDriverGetVersion",
+        [ROLE_INIT] = "cuInit",
+        [ROLE_PROC_ADDRESS] = "cuGetProcAddress cuGetProcAddress_v2",
+        [ROLE_LIBRARY_LOAD] = "cuLibraryLoadData",
+        [ROLE_CONTEXT] = "cuDevicePrimaryCtxRetain cuCtxCreate*",
+        [ROLE_SET_CONTEXT] = "cuCtxSetCurrent cuCtxPushCurrent*",
+        [ROLE_BEGIN_CAPTURE] = "cuStreamBeginCapture* cuStreamBeginRecapture*",
+        [ROLE_END_CAPTURE] = "cuStreamEndCapture*",
+        [ROLE_LAUNCH] = "cuLaunchKernel* cuLaunchCooperative* cuGraphLaunch*",
+    };
+    for (int role = ROLE_NONE + 1; role < ROLES; role++) {
+        if (text_matches_any(names[role], name))
+            return role;
+    }
+    return ROLE_NONE;
+}
+
+const char *expected_result(const char *name)
+{
+    if (text_matches_any("cuStreamQuery* cuEventQuery cuEventElapsedTime*", name))
+        return "CUDA_ERROR_NOT_READY";
+    if (text_matches_any("cudaStreamQuery* cudaEventQuery cudaEventElapsedTime*", name))
+        return "cudaErrorNotReady";
+    /* Runtimes and frameworks ask this to learn whether there is a context. */
+    if (text_matches("cuCtxGetDevice*", name))
+        return "CUDA_ERROR_INVALID_CONTEXT";
+    return NULL;
+}

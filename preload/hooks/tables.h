@@ -1,0 +1,76 @@
+/* The generated tables of entry points and error codes, and what is known of particular calls. May run anywhere. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A family of libraries with one table and one numbering of errors. */
+struct domain {
+    char name[12];
+    char sonames[40]; /* patterns */
+};
+
+enum { DOMAIN_DRIVER, DOMAIN_RUNTIME };
+extern const struct domain domains[];
+
+/* The domain of a SONAME, or -1. */
+int domain_of(const char *soname);
+
+/* A row of a table of entry points. `text` starts with the name, which a tab ends. */
+struct row {
+    const char *text;
+    char name[80];
+    unsigned stack_words;
+};
+
+/* Moves to the next row that holds for this major version. Start with a zeroed row. */
+bool table_next(int domain, int major, struct row *row);
+
+/* Whether an exported function should have a row: it is public and returns a status. */
+bool needs_row(const char *name);
+
+void row_name(const char *row, char name[80]);
+
+/* One argument. Its kind is:
+ *   i, u  a signed or unsigned 32-bit number      z  a 64-bit number, such as a size
+ *   p     a pointer or handle                     o  a pointer to a result
+ *   s     a string                                d  a dim3, which takes two words */
+struct argument {
+    char name[40];
+    char kind;
+    unsigned word;
+};
+
+/* Starts reading a row's arguments, and takes the next. */
+const char *row_arguments(const char *row);
+bool argument_next(const char **cursor, struct argument *argument);
+
+/* A numbering is a domain's name, or "runtime-10.0". Returns false for an unknown code. */
+bool error_name(const char *numbering, int code, char name[80]);
+
+/* Whether a code's name matches one of a list of patterns. */
+bool error_matches(const char *numbering, int code, const char *patterns);
+
+/* The code that a name has in a numbering, or -1. */
+int error_code(const char *numbering, const char *name);
+
+/* Calls whose success is evidence. */
+enum role {
+    ROLE_NONE,
+    ROLE_VERSION,
+    ROLE_INIT,
+    ROLE_PROC_ADDRESS,
+    ROLE_LIBRARY_LOAD,
+    ROLE_CONTEXT,
+    ROLE_SET_CONTEXT,
+    ROLE_BEGIN_CAPTURE,
+    ROLE_END_CAPTURE,
+    ROLE_LAUNCH,
+    ROLES
+};
+
+enum role role_of(const char *name);
+
+/* The name of the result, other than success, that a call gives in the ordinary course of things, or NULL. */
+const char *expected_result(const char *name);

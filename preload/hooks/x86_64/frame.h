@@ -1,0 +1,64 @@
+/* What the assembly in this folder and the C above it agree on. */
+#pragma once
+
+#define SLOTS_MAX 12288
+#define STUB_BYTES 12
+#define SLOT_BYTES 48
+
+#define SLOT_REAL 0
+#define SLOT_WATCH_AFTER 8
+#define SLOT_EXPECTED 12
+#define SLOT_WATCH_BEFORE 16
+#define SLOT_STACK_WORDS 17
+
+/* struct call, relative to the thunk's frame pointer. */
+#define CALL_BYTES 80
+#define CALL_REGISTERS (-80)
+#define CALL_SLOT (-32)
+#define CALL_THREAD (-24)
+#define CALL_OUTER (-16)
+#define CALL_HEAD (-8)
+#define CALL_RESULT (-4)
+
+#ifndef __ASSEMBLER__
+#include <elf.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define ARGUMENT_REGISTERS 6
+
+/* A traced call in progress: the thunk's frame, and above it the caller's. */
+struct call {
+    uint64_t registers[ARGUMENT_REGISTERS];
+    struct slot *slot;
+    struct thread *thread;
+    const struct slot *outer; /* the traced call that made this one, or NULL */
+    uint32_t head;            /* the ring's position on entry */
+    int32_t result;
+    uintptr_t frame_pointer, caller;
+    uint64_t stack[];
+};
+
+/* A loader, exec or exit call that is about to be passed on by a jump. */
+struct jump {
+    uint64_t registers[ARGUMENT_REGISTERS];
+    uint64_t vector_count;
+    uintptr_t caller;
+    uint64_t stack[];
+};
+
+#define ARGUMENT(frame, word)                                                                                          \
+    ((word) < ARGUMENT_REGISTERS ? (frame)->registers[word] : (frame)->stack[(word)-ARGUMENT_REGISTERS])
+
+/* The code that slot N's callers are sent to starts at thunk_stubs + N * STUB_BYTES. */
+extern const char thunk_stubs[];
+
+void call_on_stack(void (*work)(void *), void *context, void *stack_top);
+
+/* Whether a relocation's slot holds a symbol's plain address. */
+static inline bool binds_address(const Elf64_Rela *relocation)
+{
+    uint32_t type = ELF64_R_TYPE(relocation->r_info);
+    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || (type == R_X86_64_64 && !relocation->r_addend);
+}
+#endif

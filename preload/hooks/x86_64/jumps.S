@@ -1,0 +1,51 @@
+/* Hooks that show a call to C and then jump to the real function, with every argument and the caller unchanged. */
+#include "hooks/interposed.h"
+
+    .text
+    .set index, 0
+.macro jump_hook name
+    .globl \name
+    .type \name, @function
+\name:
+    .cfi_startproc
+    endbr64
+    mov $index, %r11d
+    jmp pass_on
+    .cfi_endproc
+    .size \name, . - \name
+    .set index, index + 1
+.endm
+
+#define JUMP_HOOK(name) jump_hook name;
+JUMPS(JUMP_HOOK)
+
+    .type pass_on, @function
+pass_on:
+    .cfi_startproc
+    .irp register, rax, r9, r8, rcx, rdx, rsi, rdi
+    push %\register
+    .cfi_adjust_cfa_offset 8
+    .endr
+    mov %r11d, %edi
+    mov %rsp, %rsi
+    call jump_target
+    mov %rax, %r11
+    .irp register, rdi, rsi, rdx, rcx, r8, r9, rax
+    pop %\register
+    .cfi_adjust_cfa_offset -8
+    .endr
+    jmp *%r11
+    .cfi_endproc
+    .size pass_on, . - pass_on
+
+/* What the kernel returns to after one of our signal handlers. Debuggers know it by these very instructions. */
+    nop
+    .globl signal_return
+    .hidden signal_return
+    .type signal_return, @function
+signal_return:
+    movq $15, %rax /* rt_sigreturn */
+    syscall
+    .size signal_return, . - signal_return
+
+    .section .note.GNU-stack, "", @progbits

@@ -1,0 +1,144 @@
+/*
+ * The path of every traced call. Success costs a few stores: no lock, allocation or system call. The stubs are plain
+ * code in the shim, so nothing is generated at run time and deny-write-execute policies do not matter.
+ */
+#include "hooks/x86_64/frame.h"
+#include "trace/ring.h"
+
+    .text
+    .p2align 4
+    .globl thunk_stubs
+    .hidden thunk_stubs
+    .type thunk_stubs, @function
+thunk_stubs:
+    .cfi_startproc
+    .set index, 0
+    .rept SLOTS_MAX
+    lea slots + index * SLOT_BYTES(%rip), %r11
+    .byte 0xe9 /* jmp thunk, always in its long form */
+    .long thunk - . - 4
+    .set index, index + 1
+    .endr
+    .cfi_endproc
+    .size thunk_stubs, . - thunk_stubs
+
+    .p2align 6
+    .type thunk, @function
+thunk:
+    .cfi_startproc
+    push %rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset %rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    sub $CALL_BYTES, %rsp
+    mov %rdi, CALL_REGISTERS(%rbp)
+    mov %rsi, CALL_REGISTERS + 8(%rbp)
+    mov %rdx, CALL_REGISTERS + 16(%rbp)
+    mov %rcx, CALL_REGISTERS + 24(%rbp)
+    mov %r8, CALL_REGISTERS + 32(%rbp)
+    mov %r9, CALL_REGISTERS + 40(%rbp)
+    mov %r11, CALL_SLOT(%rbp)
+    mov this_thread@gottpoff(%rip), %r10
+    mov %fs:(%r10), %r10
+    test %r10, %r10
+    jz .Lbefore
+    cmpb $0, SLOT_WATCH_BEFORE(%r11)
+    jne .Lbefore
+.Lenter:
+    mov %r10, CALL_THREAD(%rbp)
+    mov THREAD_CURRENT(%r10), %rax
+    mov %rax, CALL_OUTER(%rbp)
+    mov %r11, THREAD_CURRENT(%r10)
+    mov THREAD_HEAD(%r10), %eax
+    mov %eax, CALL_HEAD(%rbp)
+    movzbl SLOT_STACK_WORDS(%r11), %eax
+    test %eax, %eax
+    jnz .Lcopy
+.Lcall:
+    call *SLOT_REAL(%r11)
+    mov CALL_THREAD(%rbp), %r10
+    mov CALL_SLOT(%rbp), %r11
+    mov CALL_OUTER(%rbp), %rcx
+    mov %rcx, THREAD_CURRENT(%r10)
+    mov THREAD_HEAD(%r10), %ecx
+    lea 1(%rcx), %esi
+    mov %esi, THREAD_HEAD(%r10)
+    and $RING_CALLS - 1, %ecx
+    shl $4, %ecx
+    mov %r11, THREAD_RING(%r10, %rcx)
+    mov %eax, THREAD_RING + 8(%r10, %rcx)
+    mov SLOT_WATCH_AFTER(%r11), %ecx
+    or %eax, %ecx
+    jnz .Lafter
+.Lleave:
+    .cfi_remember_state
+    leave
+    .cfi_def_cfa %rsp, 8
+    ret
+    .cfi_restore_state
+
+/* Exactly the arguments on the stack: a word more could lie past the top of a fibre's stack. */
+.Lcopy:
+    test $1, %al
+    jz 1f
+    push %rax
+1:  push 8(%rbp, %rax, 8)
+    dec %eax
+    jnz 1b
+    jmp .Lcall
+
+.Lafter:
+    cmp SLOT_EXPECTED(%r11), %eax
+    je .Lleave
+    mov %eax, CALL_RESULT(%rbp)
+    lea -CALL_BYTES(%rbp), %rdi
+    call call_after
+    mov CALL_RESULT(%rbp), %eax
+    jmp .Lleave
+
+.Lbefore:
+    sub $64, %rsp
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    movq %xmm\n, 8 * \n(%rsp)
+    .endr
+    lea -CALL_BYTES(%rbp), %rdi
+    call call_before
+    mov %rax, %r10
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    movq 8 * \n(%rsp), %xmm\n
+    .endr
+    add $64, %rsp
+    mov CALL_REGISTERS(%rbp), %rdi
+    mov CALL_REGISTERS + 8(%rbp), %rsi
+    mov CALL_REGISTERS + 16(%rbp), %rdx
+    mov CALL_REGISTERS + 24(%rbp), %rcx
+    mov CALL_REGISTERS + 32(%rbp), %r8
+    mov CALL_REGISTERS + 40(%rbp), %r9
+    mov CALL_SLOT(%rbp), %r11
+    jmp .Lenter
+    .cfi_endproc
+    .size thunk, . - thunk
+
+/* void call_on_stack(void (*work)(void *), void *context, void *stack_top) */
+    .globl call_on_stack
+    .hidden call_on_stack
+    .type call_on_stack, @function
+call_on_stack:
+    .cfi_startproc
+    push %rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset %rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    mov %rdx, %rsp
+    mov %rdi, %rax
+    mov %rsi, %rdi
+    call *%rax
+    leave
+    .cfi_def_cfa %rsp, 8
+    ret
+    .cfi_endproc
+    .size call_on_stack, . - call_on_stack
+
+    .section .note.GNU-stack, "", @progbits

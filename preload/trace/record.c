@@ -1,0 +1,183 @@
+#include "trace/record.h"
+
+#include "cudatrace/format.h"
+#include "trace/sys.h"
+#include "trace/text.h"
+#include "trace/writer.h"
+
+#define STRING_MAX 8192
+#define DEPTH_MAX 8
+#define CLOSING_ROOM 64
+#define KEY_ROOM 128
+
+#define SHARE(sixteenths) ((size_t)TRACE_SIZE_MAX / 16 * (sixteenths))
+static const size_t allowance[BUDGETS] = {
+    [BUDGET_LIBRARIES] = SHARE(2), [BUDGET_GPU_LIBRARIES] = SHARE(2), [BUDGET_FACTS] = SHARE(1),
+    [BUDGET_FAILURES] = SHARE(6),  [BUDGET_NEW_CODES] = SHARE(3),     [BUDGET_END] = SHARE(1),
+};
+static size_t spent[BUDGETS];
+
+static struct {
+    size_t length;
+    int depth;
+    int ignored_depth; /* objects and arrays opened after the record was full */
+    bool clipped, needs_comma;
+    char closers[DEPTH_MAX];
+    char text[TRACE_RECORD_MAX];
+} line;
+
+static void append(const char *text)
+{
+    while (*text)
+        line.text[line.length++] = *text++;
+}
+
+/* The length of the well-formed UTF-8 sequence at `bytes`, or 0. */
+static size_t utf8_length(const unsigned char *bytes)
+{
+    unsigned char lead = bytes[0];
+    size_t length = lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
+    unsigned char low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned char high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    for (size_t i = 1; i < length; i++, low = 0x80, high = 0xbf) {
+        if (bytes[i] < low || bytes[i] > high)
+            return 0;
+    }
+    return length;
+}
+
+static void append_quoted(const char *string, size_t limit)
+{
+    size_t stop = line.length + limit;
+    append("\"");
+    for (const unsigned char *at = (const unsigned char *)string; *at && line.length + 8 < stop;) {
+        size_t length = *at < 0x80 ? 1 : utf8_length(at);
+        char escape[8];
+        if (!length) {
+            append("\\ufffd");
+        } else if (*at < 0x20) {
+            FORMAT(escape, "\\u00%d%lx", *at >> 4, *at & 15UL);
+            append(escape);
+        } else {
+            if (*at == '"' || *at == '\\')
+                append("\\");
+            for (size_t i = 0; i < length; i++)
+                line.text[line.length++] = (char)at[i];
+        }
+        at += length ? length : 1;
+    }
+    append("\"");
+}
+
+/* Starts a value of at most `size` bytes, if there is room for it. */
+static bool begin_value(const char *key, size_t size)
+{
+    line.clipped |= line.length + size + KEY_ROOM + CLOSING_ROOM > sizeof line.text;
+    if (line.clipped)
+        return false;
+    if (line.needs_comma)
+        append(",");
+    if (key) {
+        append_quoted(key, KEY_ROOM - 2);
+        append(":");
+    }
+    line.needs_comma = true;
+    return true;
+}
+
+static void put_literal(const char *key, const char *literal)
+{
+    if (begin_value(key, strlen(literal)))
+        append(literal);
+}
+
+void put_string(const char *key, const char *value)
+{
+    if (value && begin_value(key, STRING_MAX))
+        append_quoted(value, STRING_MAX);
+}
+
+void put_number(const char *key, int64_t value)
+{
+    char digits[24];
+    FORMAT(digits, "%ld", value);
+    put_literal(key, digits);
+}
+
+void put_hex(const char *key, uint64_t value)
+{
+    char digits[24];
+    FORMAT(digits, "\"0x%lx\"", value);
+    put_literal(key, digits);
+}
+
+void put_flag(const char *key, bool value)
+{
+    if (value)
+        put_literal(key, "true");
+}
+
+static void open_nested(const char *key, const char *opener, char closer)
+{
+    if (!begin_value(key, 1)) {
+        line.ignored_depth++;
+        return;
+    }
+    append(opener);
+    line.closers[line.depth++] = closer;
+    line.needs_comma = false;
+}
+
+void open_object(const char *key)
+{
+    open_nested(key, "{", '}');
+}
+
+void open_array(const char *key)
+{
+    open_nested(key, "[", ']');
+}
+
+void close_nested(void)
+{
+    if (line.ignored_depth) {
+        line.ignored_depth--;
+        return;
+    }
+    line.text[line.length++] = line.closers[--line.depth];
+    line.needs_comma = true;
+}
+
+void record_begin(const char *type)
+{
+    line.length = 0;
+    line.depth = line.ignored_depth = 0;
+    line.clipped = line.needs_comma = false;
+    append("{");
+    put_string("type", type);
+    put_number("us", trace_age_us());
+}
+
+bool budget_spent(enum budget budget)
+{
+    return spent[budget] + TRACE_RECORD_MAX > allowance[budget];
+}
+
+void budgets_reset(void)
+{
+    memset(spent, 0, sizeof spent);
+}
+
+bool record_end(enum budget budget)
+{
+    if (budget_spent(budget))
+        return false;
+    append(line.clipped ? ",\"clipped\":true}\n" : "}\n");
+    spent[budget] += line.length;
+    trace_queue(line.text, line.length);
+    if (budget_spent(budget) && budget != BUDGET_LIBRARIES && budget != BUDGET_FAILURES) {
+        static const char gap[] = "{\"type\":\"gap\",\"reason\":\"trace-full\"}\n";
+        trace_queue(gap, sizeof gap - 1);
+    }
+    return true;
+}

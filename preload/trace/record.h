@@ -1,0 +1,35 @@
+/*
+ * Builds one record, a line of JSON, at a time. A NULL key makes an array element, and a NULL string is left out.
+ * A record that outgrows TRACE_RECORD_MAX keeps what fits and says "clipped". Needs the recorder's lock.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Each kind of record has its own share of the trace's size, so that a flood of one kind crowds out no other. */
+enum budget {
+    BUDGET_LIBRARIES,     /* loads and failed loads that have nothing to do with the GPU */
+    BUDGET_GPU_LIBRARIES, /* those that have */
+    BUDGET_FACTS,
+    BUDGET_FAILURES,
+    BUDGET_NEW_CODES, /* the first failure with each code, once BUDGET_FAILURES is spent */
+    BUDGET_END,
+    BUDGETS
+};
+
+void record_begin(const char *type);
+void put_string(const char *key, const char *value);
+void put_number(const char *key, int64_t value);
+void put_hex(const char *key, uint64_t value);
+void put_flag(const char *key, bool value); /* left out when false */
+void open_object(const char *key);
+void open_array(const char *key);
+void close_nested(void);
+
+/* Queues the record for the next trace_flush. Returns false if its budget is spent. */
+bool record_end(enum budget budget);
+
+bool budget_spent(enum budget budget);
+void budgets_reset(void);

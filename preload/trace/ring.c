@@ -1,0 +1,65 @@
+/* Thread records are pooled. A pthread key would take one of the program's and run our code at thread exit, so the
+ * records of ended threads are found by asking the kernel instead. */
+#include "trace/ring.h"
+
+#include "trace/sys.h"
+#include "trace/text.h"
+
+#include <errno.h>
+
+#define PROBES_PER_ADOPTION 16
+
+__thread struct thread *this_thread __attribute__((tls_model("initial-exec")));
+
+/* A circular list, entered at the record examined last. */
+static struct thread *pool;
+
+static struct thread *abandoned(int own_tid)
+{
+    long pid = sys(getpid);
+    for (int probe = 0; pool && probe < PROBES_PER_ADOPTION; probe++) {
+        pool = pool->next;
+        if (pool->tid == own_tid || sys(tgkill, pid, pool->tid, 0) == -ESRCH)
+            return pool;
+    }
+    return NULL;
+}
+
+void thread_adopt(void)
+{
+    if (this_thread)
+        return;
+    int tid = (int)sys(gettid);
+    struct thread *thread = abandoned(tid);
+    if (thread) {
+        *thread = (struct thread){.next = thread->next};
+    } else if ((thread = memory_reserve(sizeof *thread))) {
+        thread->next = pool ? pool->next : thread;
+        if (pool)
+            pool->next = thread;
+        pool = thread;
+    } else {
+        return;
+    }
+    thread->tid = tid;
+    this_thread = thread;
+}
+
+void thread_after_fork(void)
+{
+    if (!this_thread)
+        return;
+    this_thread->tid = (int)sys(gettid);
+    this_thread->inner_failure = 0;
+    this_thread->request.pending = false;
+}
+
+struct note *thread_note(void)
+{
+    struct thread *thread = this_thread;
+    if (!thread)
+        return NULL;
+    struct note *note = &thread->notes[thread->note_count++ % THREAD_NOTES];
+    *note = (struct note){.head = thread->head, .in_call = thread->current != NULL};
+    return note;
+}

@@ -1,0 +1,75 @@
+/* What the recorder keeps for each thread. The thunks write it with plain stores; only its own thread reads it. */
+#pragma once
+
+#define RING_CALLS 32
+
+/* Offsets for the thunks. */
+#define THREAD_CURRENT 0
+#define THREAD_HEAD 8
+#define THREAD_RING 16
+
+#ifndef __ASSEMBLER__
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define THREAD_NOTES 16
+#define NOTE_TEXT 400
+
+struct slot;
+
+/* A call that has returned. */
+struct ring_entry {
+    const struct slot *slot;
+    int32_t result;
+    uint32_t unused;
+};
+
+/* A log line or failed system call of the driver's, kept in case the call around it fails. */
+struct note {
+    uint32_t head;    /* the ring's position when it happened */
+    bool in_call;
+    int error;        /* errno, or 0 for a log line */
+    const char *call; /* the system call */
+    uint64_t size;
+    char text[NOTE_TEXT]; /* the line, or the system call's path */
+};
+
+/* A dlopen whose outcome is not yet known. */
+struct load_request {
+    bool pending;
+    bool unseen;     /* a GPU library was asked for, and no constructor hook has run since */
+    int recorded_as; /* the id of its load_failed record, if failure was foreseen */
+    uintptr_t caller;
+    char name[1024];
+};
+
+struct thread {
+    const struct slot *current; /* the innermost call in progress */
+    uint32_t head;              /* how many calls have returned */
+    struct ring_entry ring[RING_CALLS];
+
+    int tid;
+    struct thread *next;
+    int inner_failure; /* the last failure inside another call, and the ring's position then */
+    uint32_t inner_failure_head;
+    uint32_t note_count;
+    struct note notes[THREAD_NOTES];
+    struct load_request request;
+};
+
+_Static_assert(offsetof(struct thread, head) == THREAD_HEAD && offsetof(struct thread, ring) == THREAD_RING &&
+                   sizeof(struct ring_entry) == 16,
+               "the thunks use these offsets");
+
+extern __thread struct thread *this_thread __attribute__((tls_model("initial-exec")));
+
+/* Sets this_thread if it is NULL. Needs the recorder's lock. It stays NULL if there is no memory. */
+void thread_adopt(void);
+
+/* In the child of a fork, where only the calling thread lives on. */
+void thread_after_fork(void);
+
+/* The next note of this thread's, cleared, or NULL. */
+struct note *thread_note(void);
+#endif

@@ -1,0 +1,29 @@
+/*
+ * System calls made directly. libc's wrappers would set errno, act on thread cancellation, and pass through
+ * sanitizers and other preloaded libraries. Each returns the result, or minus the error number.
+ */
+#pragma once
+
+#include "trace/x86_64/syscall.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+
+#define SYS_PADDED(number, a, b, c, d, e, f, ...)                                                                      \
+    raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define sys(name, ...) SYS_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0)
+
+#define PAGE_START(address) ((uintptr_t)(address) & ~(PAGE_BYTES - 1))
+
+/* Whether `size` bytes at `address` can be read without a fault. */
+bool memory_readable(const void *address, size_t size);
+
+/* Copies as much of a string of the program's as is readable and fits. Returns false if none of it is readable. */
+bool memory_string(const char *string, char *copy, size_t size);
+
+/* Zeroed memory that is never given back, or NULL. */
+void *memory_reserve(size_t size);
+
+int64_t clock_ns(int clock);

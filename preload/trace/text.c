@@ -1,0 +1,131 @@
+#include "trace/text.h"
+
+struct sink {
+    char *at, *last;
+    bool cut;
+};
+
+static void emit(struct sink *sink, const char *string, size_t limit)
+{
+    for (; limit && *string && !sink->cut; limit--, string++) {
+        if (sink->at == sink->last)
+            sink->cut = true;
+        else
+            *sink->at++ = *string;
+    }
+}
+
+static void emit_number(struct sink *sink, uint64_t value, unsigned base)
+{
+    char digits[24], *first = digits + sizeof digits - 1;
+    *first = '\0';
+    do
+        *--first = "0123456789abcdef"[value % base];
+    while (value /= base);
+    emit(sink, first, SIZE_MAX);
+}
+
+static void emit_signed(struct sink *sink, int64_t value)
+{
+    if (value < 0)
+        emit(sink, "-", 1);
+    emit_number(sink, value < 0 ? -(uint64_t)value : (uint64_t)value, 10);
+}
+
+bool text_format(char *to, size_t size, const char *format, ...)
+{
+    struct sink sink = {to, to + size - 1, false};
+    va_list values;
+    va_start(values, format);
+    for (; *format; format++) {
+        if (*format != '%') {
+            emit(&sink, format, 1);
+        } else if (*++format == 's') {
+            emit(&sink, va_arg(values, const char *), SIZE_MAX);
+        } else if (*format == '.') {
+            int length = va_arg(values, int);
+            emit(&sink, va_arg(values, const char *), (size_t)length);
+            format += 2;
+        } else if (*format == 'c') {
+            char character = (char)va_arg(values, int);
+            emit(&sink, &character, 1);
+        } else if (*format == 'd') {
+            emit_signed(&sink, va_arg(values, int));
+        } else if (*++format == 'd') {
+            emit_signed(&sink, va_arg(values, long));
+        } else {
+            emit_number(&sink, va_arg(values, unsigned long), *format == 'x' ? 16 : 10);
+        }
+    }
+    va_end(values);
+    *sink.at = '\0';
+    return !sink.cut;
+}
+
+uint64_t text_number(const char **cursor, unsigned base)
+{
+    for (uint64_t value = 0;; ++*cursor) {
+        char c = **cursor;
+        int digit = c >= '0' && c <= '9' ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+        if ((unsigned)digit >= base)
+            return value;
+        value = value * base + digit;
+    }
+}
+
+bool text_split(const char **list, const char *separators, char *part, size_t size)
+{
+    if (!*list)
+        return false;
+    size_t length = strcspn(*list, separators);
+    text_format(part, size, "%.*s", (int)length, *list);
+    *list = (*list)[length] ? *list + length + 1 : NULL;
+    return true;
+}
+
+/* The pattern ends at `stop` or at its own end. */
+static bool matches_until(const char *pattern, char stop, const char *string)
+{
+    const char *after_star = NULL, *retry = NULL;
+    while (*string) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            retry = string;
+        } else if (*pattern == *string && *pattern != stop) {
+            pattern++;
+            string++;
+        } else if (after_star) {
+            pattern = after_star;
+            string = ++retry;
+        } else {
+            return false;
+        }
+    }
+    while (*pattern == '*')
+        pattern++;
+    return !*pattern || *pattern == stop;
+}
+
+bool text_matches(const char *pattern, const char *string)
+{
+    return matches_until(pattern, '\0', string);
+}
+
+bool text_matches_any(const char *patterns, const char *string)
+{
+    while (!matches_until(patterns, ' ', string)) {
+        while (*patterns && *patterns != ' ')
+            patterns++;
+        if (!*patterns++)
+            return false;
+    }
+    return true;
+}
+
+uint64_t text_hash(uint64_t seed, const char *string)
+{
+    uint64_t hash = seed ^ 0xcbf29ce484222325; /* FNV-1a */
+    for (; *string; string++)
+        hash = (hash ^ (unsigned char)*string) * 0x100000001b3;
+    return hash;
+}
