@@ -41,20 +41,26 @@ all: build/libcudatrace.so build/cudatrace
 
 build/preload/%.o: preload/% | .deps/build.ready
 	@mkdir -p $(@D)
-	$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+	@echo "  CC $<"
+	@$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
 build/preload/hooks/tables.c.o: $(wildcard preload/tables/*.tsv)
 
 build/libcudatrace.so: $(SHIM_OBJECTS) preload/exports.map
-	$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) .deps/libunwind/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
+	@echo "  LD $@"
+	@$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) .deps/libunwind/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
 	    -Wl,-soname,libcudatrace.so,--version-script=preload/exports.map,--exclude-libs,ALL,--gc-sections \
 	    -Wl,-Bsymbolic,-z,defs,-z,now,-z,relro,-z,nodelete,-z,noexecstack,-z,noseparate-code,--allow-shlib-undefined
 
 build/analyzer/%.o: analyzer/% | .deps/build.ready
 	@mkdir -p $(@D)
-	$(CC) $(CLI_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+	@echo "  CC $<"
+	@$(CC) $(CLI_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+
+build/analyzer/cli/explain.c.o: docs/diagnoses.md
 
 build/cudatrace: $(CLI_OBJECTS)
-	$(CC) $(CFLAGS) -o $@ $^ $(CLI_LIBRARIES) -Wl,--gc-sections
+	@echo "  LD $@"
+	@$(CC) $(CFLAGS) -o $@ $^ $(CLI_LIBRARIES) -Wl,--gc-sections
 
 tables: .deps/tables.ready
 	$(PYTHON) scripts/generate_tables.py

@@ -24,4 +24,7 @@
 /* The name under which `cudatrace run` starts itself again, under the shim, to execute the command. */
 #define LAUNCH_STAGE "cudatrace-launch"
 
+/* What `cudatrace run` puts in front of the user's ASAN_OPTIONS. */
+#define ASAN_LAUNCHER_OPTION "verify_asan_link_order=false"
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))

@@ -202,6 +202,13 @@ static void put_node(const char *key, struct node *node, const char *symbol, boo
     close_nested();
 }
 
+/* cuDNN asks for each of its parts as .so.9.19.0 and .so.9.19 before .so.9, and healthy programs would pay for the
+ * look. */
+static bool deserves_copies(const char *name)
+{
+    return library_kind(name) != LIBRARY_OTHER && !text_matches("libcudnn_*.so.*.*", name);
+}
+
 void closure_put_problems(void)
 {
     open_array("problems");
@@ -210,7 +217,7 @@ void closure_put_problems(void)
         if (node->behind_copy)
             resolve(node);
         if (is_problem(node))
-            put_node(NULL, node, NULL, library_kind(node->name) != LIBRARY_OTHER);
+            put_node(NULL, node, NULL, deserves_copies(node->name));
     }
     close_nested();
 }

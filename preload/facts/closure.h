@@ -8,7 +8,7 @@
 
 /* What an examination found. It lasts until the next one. */
 struct outlook {
-    bool fails;       /* a library is missing or damaged */
+    bool fails;        /* a library is missing or damaged */
     bool involves_gpu; /* one of the libraries is NVIDIA's or a framework's */
 };
 

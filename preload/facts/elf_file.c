@@ -82,8 +82,12 @@ void elf_close(struct elf_file *elf)
 const char *elf_defect_name(enum elf_defect defect)
 {
     static const char names[][12] = {
-        [ELF_ABSENT] = "absent",       [ELF_BROKEN_LINK] = "broken-link", [ELF_UNREADABLE] = "unreadable",
-        [ELF_TRUNCATED] = "truncated", [ELF_NOT_ELF] = "not-elf",         [ELF_FOREIGN] = "foreign",
+        [ELF_ABSENT] = "absent",
+        [ELF_BROKEN_LINK] = "broken-link",
+        [ELF_UNREADABLE] = "unreadable",
+        [ELF_TRUNCATED] = "truncated",
+        [ELF_NOT_ELF] = "not-elf",
+        [ELF_FOREIGN] = "foreign",
         [ELF_UNKNOWN] = "",
     };
     return *names[defect] ? names[defect] : NULL;

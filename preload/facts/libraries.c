@@ -54,8 +54,8 @@ static void put_identity(const char *real, const char *soname, enum library_kind
         close_nested();
     }
     const char *in_file = version_suffix(real), *in_soname = version_suffix(soname);
-    bool owner_is_maker = owner_count == 1 && (kind == LIBRARY_FRAMEWORK ||
-                                               text_matches_any("nvidia* tensorrt* cutensor*", owners->name));
+    bool owner_is_maker = owner_count == 1 &&
+                          (kind == LIBRARY_FRAMEWORK || text_matches_any("nvidia* tensorrt* cutensor*", owners->name));
     if (strlen(in_file) > strlen(in_soname) && after_prefix(in_file, in_soname))
         put_version(in_file, "file");
     else if (soname && equal(soname, "libcuda.so.1") && strchr(in_file, '.'))

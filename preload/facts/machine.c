@@ -65,7 +65,8 @@ static bool find_shadow_gap(char *line, void *found)
     const char *cursor = line;
     uint64_t start = text_number(&cursor, 16);
     cursor++;
-    *(bool *)found = start == ASAN_GAP_START && text_number(&cursor, 16) == ASAN_GAP_END && after_prefix(cursor, " ---");
+    *(bool *)found =
+        start == ASAN_GAP_START && text_number(&cursor, 16) == ASAN_GAP_END && after_prefix(cursor, " ---");
     return start < ASAN_GAP_START;
 }
 

@@ -110,7 +110,8 @@ void modules_sweep(void)
 static bool keep_segments(struct module *module, const struct module *earlier)
 {
     size_t size = module->segment_count * sizeof *module->segments;
-    void *copy = earlier && earlier->segment_count == module->segment_count ? (void *)earlier->segments : allocate(size);
+    void *copy =
+        earlier && earlier->segment_count == module->segment_count ? (void *)earlier->segments : allocate(size);
     if (copy)
         module->segments = memcpy(copy, module->segments, size);
     return copy != NULL;

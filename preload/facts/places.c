@@ -12,8 +12,9 @@
 /* Stub directories are left out on purpose: no fix should ever lead there. */
 static const char in_toolkit[] = "/lib64 /lib /targets/x86_64-linux/lib /extras/CUPTI/lib64 /nvvm/lib64";
 static const char in_site_packages[] = "/nvidia/*/lib /tensorrt*libs /torch/lib /cusparselt/lib /cutensor/lib";
-static const char toolkits[] = "/usr/local/cuda* /opt/cuda* /usr/lib/cuda /usr/local/TensorRT* /opt/TensorRT* "
-                               "/opt/nvidia/hpc_sdk/Linux_x86_64/*/cuda/* /opt/nvidia/hpc_sdk/Linux_x86_64/*/math_libs/*";
+static const char toolkits[] =
+    "/usr/local/cuda* /opt/cuda* /usr/lib/cuda /usr/local/TensorRT* /opt/TensorRT* "
+    "/opt/nvidia/hpc_sdk/Linux_x86_64/*/cuda/* /opt/nvidia/hpc_sdk/Linux_x86_64/*/math_libs/*";
 static const char drivers[] = "/usr/local/nvidia/lib64 /usr/local/nvidia/lib /usr/lib/wsl/lib /run/opengl-driver/lib "
                               "/usr/lib/nvidia* /usr/lib64/nvidia /usr/lib/x86_64-linux-gnu/nvidia/current "
                               "/run/nvidia/driver/usr/lib/x86_64-linux-gnu /.singularity.d/libs";

@@ -1,4 +1,5 @@
-/* Puts what surrounds a call: its arguments, the calls before it and what the driver said. Needs the recorder's lock. */
+/* Puts what surrounds a call: its arguments, the calls before it and what the driver said. Needs the recorder's lock.
+ */
 #pragma once
 
 #include "hooks/provider.h"

@@ -1,4 +1,5 @@
-/* Notes the driver's failed system calls, through its own import slots, so that the rest of the program is untouched. */
+/* Notes the driver's failed system calls, through its own import slots, so that the rest of the program is untouched.
+ */
 #pragma once
 
 #include "facts/modules.h"

@@ -184,8 +184,8 @@ static bool patch(struct module *module, int domain)
     bool legacy = domain == DOMAIN_RUNTIME && text_matches("*.so.10.0", module->soname);
     provider->domain = domain;
     provider->numbering = legacy ? "runtime-10.0" : domains[domain].name;
-    provider->unloading_code =
-        error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED" : "cudaErrorCudartUnloading");
+    provider->unloading_code = error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED"
+                                                                                       : "cudaErrorCudartUnloading");
     provider->base = module->base;
     provider->start = module->start;
     provider->end = module->end;
@@ -215,8 +215,8 @@ static bool patch(struct module *module, int domain)
 bool provider_adopt(struct module *module)
 {
     int domain = module->kind == LIBRARY_NVIDIA && module->soname ? domain_of(module->soname) : -1;
-    if (domain < 0 || (provider_of(module->map) && provider_of(module->map)->module == module &&
-                       !provider_was_reloaded(module->map)))
+    if (domain < 0 ||
+        (provider_of(module->map) && provider_of(module->map)->module == module && !provider_was_reloaded(module->map)))
         return false;
     if (!patch(module, domain))
         tracing_note_gap(GAP_UNHOOKED);

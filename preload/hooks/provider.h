@@ -43,7 +43,7 @@ struct provider {
     Elf64_Dyn *table_entry; /* its DT_SYMTAB, and what we put there */
     uint64_t table_value;
     unsigned told;
-    size_t untraced; /* exported functions of its family that the table lacks */
+    size_t untraced;                     /* exported functions of its family that the table lacks */
     uint16_t index[PROVIDER_INDEX_SIZE]; /* of its slots by address, from 1 */
 };
 

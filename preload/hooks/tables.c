@@ -58,7 +58,8 @@ void row_name(const char *row, char name[80])
 bool table_next(int domain, int major, struct row *row)
 {
     /* The first line is a comment. */
-    for (row->text = next_line(row->text ? row->text : table_of(domain)); *row->text; row->text = next_line(row->text)) {
+    for (row->text = next_line(row->text ? row->text : table_of(domain)); *row->text;
+         row->text = next_line(row->text)) {
         const char *field = next_field(row->text);
         bool holds = false;
         do

@@ -27,7 +27,7 @@ struct ring_entry {
 
 /* A log line or failed system call of the driver's, kept in case the call around it fails. */
 struct note {
-    uint32_t head;    /* the ring's position when it happened */
+    uint32_t head; /* the ring's position when it happened */
     bool in_call;
     int error;        /* errno, or 0 for a log line */
     const char *call; /* the system call */

@@ -1,0 +1,112 @@
+#include "cli/cli.h"
+
+#include "cudatrace/format.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define WORD_MAX 64
+
+void complain(const char *pattern, ...)
+{
+    va_list values;
+    va_start(values, pattern);
+    fprintf(stderr, "cudatrace: %s\n", printable(format_list(pattern, values)));
+    va_end(values);
+}
+
+static size_t edit_distance(const char *left, const char *right)
+{
+    size_t row[WORD_MAX + 1], length = strlen(right);
+    if (length > WORD_MAX)
+        return SIZE_MAX;
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *left; left++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (*left != right[j - 1]),
+                   moved = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
+            diagonal = row[j];
+            row[j] = replaced < moved ? replaced : moved;
+        }
+    }
+    return row[length];
+}
+
+const char *suggestion(const char *typed, strings candidates)
+{
+    const char *nearest = NULL;
+    size_t least = 3;
+    each (candidate, candidates) {
+        size_t distance = strlen(typed) > 2 && contains(*candidate, typed) ? 2 : edit_distance(typed, *candidate);
+        if (distance < least) {
+            least = distance;
+            nearest = *candidate;
+        }
+    }
+    return nearest ? format("; did you mean %s?", nearest) : "";
+}
+
+int next_option(const struct command *command, int count, char **arguments, const char *letters,
+                const struct option *options, int status)
+{
+    opterr = 0;
+    int letter = getopt_long(count, arguments, letters, options, NULL);
+    if (letter == 'h') {
+        printf("usage: cudatrace %s %s\n\n%s\n%s%s", command->name, command->usage, command->summary,
+               *command->options ? "\n" : "", command->options);
+        exit(0);
+    }
+    if (letter != ':' && letter != '?')
+        return letter;
+    const char *typed = arguments[optind - 1];
+    strings names = {0};
+    for (; options->name; options++)
+        *list_add(&names) = format("--%s", options->name);
+    if (letter == ':')
+        complain("%s needs a value", typed);
+    else if (starts_with(typed, "--"))
+        complain("%s has no option %s%s", command->name, typed, suggestion(split(typed, "=").items[0], names));
+    else
+        complain("%s has no option -%c", command->name, optopt);
+    fprintf(stderr, "usage: cudatrace %s %s\n", command->name, command->usage);
+    exit(status);
+}
+
+bool load_operands(int count, char **arguments, bool all, struct run *run)
+{
+    strings paths = {0};
+    for (int i = optind; i < count; i++)
+        *list_add(&paths) = arguments[i];
+    if (!paths.count)
+        *list_add(&paths) = ".";
+    *run = run_load(paths, (struct selection){.all = all});
+    each (file, run->unreadable)
+        complain("%s: %s", file->path, file->reason);
+    if (!run->processes.count && !run->unreadable.count)
+        complain("no trace in %s. Record one with `cudatrace run -- COMMAND`; under a bare LD_PRELOAD, a program that "
+                 "never asks for a GPU leaves none",
+                 in_words(paths, 3));
+    if (run->other_runs)
+        complain("this is the newest of %zu runs; --all takes them all", run->other_runs + 1);
+    return run->processes.count != 0;
+}
+
+const char *find_shim(void)
+{
+    static const char *const places[] = {"", "/../lib", "/../lib64", "/../lib/x86_64-linux-gnu"};
+    char self[PATH_MAX], shim[PATH_MAX];
+    if (!realpath("/proc/self/exe", self)) {
+        complain("cannot tell where cudatrace is installed without /proc; use LD_PRELOAD instead");
+        return NULL;
+    }
+    for (size_t i = 0; i < COUNT(places); i++) {
+        if (realpath(format("%s%s/libcudatrace.so", directory_of(self), places[i]), shim))
+            return format("%s", shim);
+    }
+    complain("libcudatrace.so is neither beside %s nor in its ../lib", self);
+    return NULL;
+}

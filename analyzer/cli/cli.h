@@ -1,0 +1,37 @@
+/* The subcommands. Each takes its own name and arguments, and returns the exit status. */
+#pragma once
+
+#include "model/run.h"
+
+#include <getopt.h>
+
+enum { STATUS_HEALTHY = 0, STATUS_FAILED = 1, STATUS_USAGE = 2, STATUS_INCONCLUSIVE = 3 };
+
+/* As env uses them. */
+enum { STATUS_LAUNCH_FAILED = 125, STATUS_NOT_EXECUTABLE = 126, STATUS_NOT_FOUND = 127 };
+
+struct command {
+    const char *name, *usage, *summary, *options;
+    int (*main)(int count, char **arguments);
+};
+
+extern const struct command run_command, analyze_command, libs_command, explain_command;
+
+/* Prints "cudatrace: MESSAGE" on standard error, escaped. */
+__attribute__((format(printf, 1, 2))) void complain(const char *pattern, ...);
+
+/* getopt_long, which answers --help itself and exits with `status` on a mistake. `options` must have "help" as 'h'. */
+int next_option(const struct command *command, int count, char **arguments, const char *letters,
+                const struct option *options, int status);
+
+/* "; did you mean X?" for the nearest of the candidates, or "". */
+const char *suggestion(const char *typed, strings candidates);
+
+/* Reads the traces that the remaining arguments name, and reports those it cannot. Returns false if none is left. */
+bool load_operands(int count, char **arguments, bool all, struct run *run);
+
+/* The absolute path of the shim, or NULL after complaining. */
+const char *find_shim(void);
+
+/* What `cudatrace run` becomes in its child, once the shim is preloaded. */
+int launch_stage(char **command);

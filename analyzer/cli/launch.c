@@ -1,0 +1,149 @@
+/*
+ * The child sets up the environment and executes cudatrace once more, now under the shim, and only that executes the
+ * command. So the shim sees the exec, and can tell beforehand that the loader will stop the program before main.
+ */
+#include "cli/launch.h"
+
+#include "cli/cli.h"
+#include "cudatrace/format.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define REPORT_DESCRIPTOR "CUDATRACE_LAUNCH_REPORT"
+
+static void prepend(const char *name, const char *value)
+{
+    const char *old = getenv(name);
+    setenv(name, old && *old ? format("%s:%s", value, old) : value, 1);
+}
+
+static void prepare_environment(const struct launch *launch, int launcher)
+{
+    each (change, launch->changes) {
+        if (change->value)
+            setenv(change->name, change->value, 1);
+        else
+            unsetenv(change->name);
+    }
+    /* LD_PRELOAD is split at spaces and colons. The launcher's own view of the file has neither. */
+    const char *shim = launch->shim;
+    if (strpbrk(shim, " :"))
+        shim = format("/proc/%d/fd/%d/libcudatrace.so", launcher, launch->shim_directory);
+    prepend("LD_PRELOAD", shim);
+    /* A program that defines its own default options hides the shim's. */
+    prepend("ASAN_OPTIONS", ASAN_LAUNCHER_OPTION);
+    setenv(SETTING_DIR, launch->directory, 1);
+    setenv(SETTING_RUN_ID, launch->run_id, 1);
+    setenv(SETTING_QUIET, "1", 1);
+    setenv(SETTING_LAUNCHER, format("%d", launcher), 1);
+}
+
+static void report_failure(int descriptor, int status)
+{
+    char byte = (char)status;
+    if (write(descriptor, &byte, 1) < 0)
+        status = STATUS_LAUNCH_FAILED;
+    _exit(status);
+}
+
+int launch_stage(char **command)
+{
+    const char *setting = getenv(REPORT_DESCRIPTOR);
+    int descriptor = setting ? (int)strtol(setting, NULL, 10) : -1;
+    unsetenv(REPORT_DESCRIPTOR);
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    execvp(command[0], command);
+    int error = errno;
+    complain("cannot run %s: %s", command[0], strerror(error));
+    report_failure(descriptor, error == ENOENT ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE);
+    return STATUS_LAUNCH_FAILED;
+}
+
+static void become_command(const struct launch *launch, int launcher, int report)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* the one signal that cannot be passed on */
+    prepare_environment(launch, launcher);
+    setenv(REPORT_DESCRIPTOR, format("%d", report), 1);
+    fcntl(report, F_SETFD, 0);
+    strings arguments = {0};
+    *list_add(&arguments) = LAUNCH_STAGE;
+    for (char **word = launch->command; *word; word++)
+        *list_add(&arguments) = *word;
+    *list_add(&arguments) = NULL;
+    execv("/proc/self/exe", (char **)arguments.items);
+    complain("cannot start the command: %s", strerror(errno));
+    report_failure(report, STATUS_LAUNCH_FAILED);
+}
+
+/* What the terminal sends goes to the whole foreground group, so the command already has it. */
+static int wait_passing_signals(int child, const sigset_t *signals)
+{
+    for (;;) {
+        siginfo_t info;
+        int status, number = sigwaitinfo(signals, &info);
+        bool from_terminal = number > 0 && info.si_code == SI_KERNEL && !(number == SIGHUP && getsid(0) == getpid());
+        if (number > 0 && number != SIGCHLD && !from_terminal && info.si_pid != child)
+            kill(child, number);
+        /* As a container's first process, we inherit its orphans. */
+        for (int ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+            if (ended == child)
+                return status;
+        }
+    }
+}
+
+struct outcome launch_and_wait(const struct launch *launch)
+{
+    sigset_t signals, previous;
+    sigfillset(&signals);
+    const int kept[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    for (size_t i = 0; i < COUNT(kept); i++)
+        sigdelset(&signals, kept[i]);
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &signals, &previous);
+
+    int report[2], launcher = getpid(), child = pipe2(report, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0) {
+        complain("cannot start the command: %s", strerror(errno));
+        return (struct outcome){.wait_status = W_EXITCODE(STATUS_LAUNCH_FAILED, 0)};
+    }
+    if (child == 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &previous, NULL);
+        become_command(launch, launcher, report[1]);
+    }
+    close(report[1]);
+    char byte;
+    struct outcome outcome = {.started = read(report[0], &byte, 1) == 0, .pid = child};
+    close(report[0]);
+    outcome.wait_status = wait_passing_signals(child, &signals);
+
+    /* A closed standard error must not cost the command its exit status. */
+    signal(SIGCHLD, on_child);
+    sigaddset(&previous, SIGPIPE);
+    sigaddset(&previous, SIGXFSZ);
+    sigprocmask(SIG_SETMASK, &previous, NULL);
+    return outcome;
+}
+
+int pass_on(struct outcome outcome)
+{
+    if (!WIFSIGNALED(outcome.wait_status))
+        return WEXITSTATUS(outcome.wait_status);
+    int number = WTERMSIG(outcome.wait_status);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    prctl(PR_SET_DUMPABLE, 0); /* the command's core is the one that matters */
+    signal(number, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    return 128 + number;
+}

@@ -1,0 +1,21 @@
+/* Runs a command under the shim, as if it had been started directly. */
+#pragma once
+
+#include "model/run.h"
+
+struct launch {
+    char **command;
+    const char *shim, *directory, *run_id;
+    int shim_directory; /* a descriptor */
+    variables changes;  /* to the environment; a NULL value unsets */
+};
+
+struct outcome {
+    bool started;
+    int pid, wait_status;
+};
+
+struct outcome launch_and_wait(const struct launch *launch);
+
+/* Ends as the command did, by the same signal if need be. Returns the status to exit with. */
+int pass_on(struct outcome outcome);

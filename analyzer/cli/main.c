@@ -1,0 +1,62 @@
+#include "cli/cli.h"
+
+#include "cudatrace/format.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static const struct command *const commands[] = {&run_command, &analyze_command, &libs_command, &explain_command};
+
+static void print_help(FILE *out)
+{
+    fputs("cudatrace finds out why a CUDA program fails, crashes or runs on the CPU.\n\n", out);
+    for (size_t i = 0; i < COUNT(commands); i++)
+        fprintf(out, "  cudatrace %s %s\n      %s\n", commands[i]->name, commands[i]->usage, commands[i]->summary);
+    fputs("  cudatrace --shim-path | --version | --help\n\n"
+          "To record without the launcher: LD_PRELOAD=$(cudatrace --shim-path) COMMAND\n"
+          "Settings: " SETTING_DIR ", " SETTING_RUN_ID ", " SETTING_ARGS "=1, " SETTING_QUIET "=1\n",
+          out);
+}
+
+static int dispatch(int count, char **arguments)
+{
+    const char *name = arguments[0];
+    strings names = {0};
+    if (matches(name, "--help -h help")) {
+        print_help(stdout);
+        return 0;
+    }
+    if (equal(name, "--version"))
+        return puts("cudatrace " CUDATRACE_VERSION) < 0;
+    if (equal(name, "--shim-path")) {
+        const char *shim = find_shim();
+        return shim && puts(shim) >= 0 ? 0 : STATUS_USAGE;
+    }
+    for (size_t i = 0; i < COUNT(commands); i++) {
+        if (equal(name, commands[i]->name))
+            return commands[i]->main(count, arguments);
+        *list_add(&names) = commands[i]->name;
+    }
+    *list_add(&names) = "--help";
+    *list_add(&names) = "--version";
+    *list_add(&names) = "--shim-path";
+    complain("no command is named %s%s", name, suggestion(name, names));
+    fputs("See cudatrace --help.\n", stderr);
+    return STATUS_USAGE;
+}
+
+int main(int count, char **arguments)
+{
+    if (count > 1 && equal(arguments[0], LAUNCH_STAGE))
+        return launch_stage(arguments + 1);
+    if (count < 2) {
+        print_help(stderr);
+        return STATUS_USAGE;
+    }
+    int status = dispatch(count - 1, arguments + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        complain("cannot write the output: %s", strerror(errno));
+        return STATUS_USAGE;
+    }
+    return status;
+}

@@ -1,0 +1,112 @@
+#include "model/describe.h"
+
+const char *cuda_version_text(int version)
+{
+    return format("%d.%d", version / 1000, version % 1000 / 10);
+}
+
+const char *failure_text(const struct failure *failure)
+{
+    const char *result = format("%s returned %d", failure->api, failure->returned_code);
+    return failure->name ? format("%s (%s)", result, failure->name) : result;
+}
+
+const char *call_text(const struct failure *failure)
+{
+    strings arguments = {0};
+    each (argument, failure->arguments)
+        *list_add(&arguments) = format("%s=%s", argument->name, argument->text);
+    return format("%s(%s)", failure->api, join(arguments, ", "));
+}
+
+const char *frame_text(const struct frame *frame)
+{
+    const char *offset = frame->offset ? frame->offset : "?";
+    if (!frame->module)
+        return offset;
+    if (!frame->function)
+        return format("%s+%s", base_name(frame->module), offset);
+    return format("%s (%s)", demangle(frame->function), base_name(frame->module));
+}
+
+static bool is_installed_code(const char *file)
+{
+    return matches(file, "*/site-packages/* */dist-packages/* */lib/python[0-9]*/* <frozen* */torchinductor_*/*");
+}
+
+static bool is_runtime_api(const struct frame *frame)
+{
+    return frame->kind != LIBRARY_NVIDIA && matches(frame->function, "cuda[A-Z]* __cuda[A-Z]*") &&
+           !matches(frame->function, "cudaCheck* cudaSafe* cudaAssert*");
+}
+
+/* A static runtime's own frames end at the innermost function with one of its public names. */
+static const struct frame *runtime_frame(const struct stack *stack)
+{
+    each (frame, stack->native) {
+        if (is_runtime_api(frame))
+            return frame;
+        if (frame->function && frame->kind != LIBRARY_NVIDIA &&
+            !matches(frame->function, "libcudart_static_* __cudart[0-9]* *pthread_once* _ZN6cudart*"))
+            return NULL;
+    }
+    return NULL;
+}
+
+const char *static_runtime_call(const struct stack *stack)
+{
+    const struct frame *frame = runtime_frame(stack);
+    return !frame                                                            ? NULL
+           : matches(frame->function, "__cudaGetKernel __cudaLaunchKernel*") ? "a kernel launch"
+                                                                             : frame->function;
+}
+
+static bool is_plumbing(const struct frame *frame)
+{
+    return frame->kind == LIBRARY_NVIDIA || !frame->module ||
+           matches(base_name(frame->module), "libc.so* libc-* libpthread* libdl* ld-* libffi* libstdc++* libgcc_s*") ||
+           matches(frame->function, "_ZL*cuda[A-Z]* _Z*__device_stub_*");
+}
+
+const char *stack_location(const struct stack *stack)
+{
+    each (frame, stack->python) {
+        if (!is_installed_code(frame->file))
+            return format("%s:%ld", frame->file, frame->line);
+    }
+    if (stack->python.count)
+        return format("%s:%ld", stack->python.items->file, stack->python.items->line);
+    const struct frame *runtime = runtime_frame(stack);
+    each (frame, stack->native) {
+        /* nvcc turns a launch into a function named like the kernel, which calls a stub. */
+        bool is_kernel = frame > stack->native.items && contains(frame[-1].function, "__device_stub_");
+        if ((!runtime || frame > runtime) && !is_plumbing(frame) && !is_kernel)
+            return frame_text(frame);
+    }
+    return stack->native.count ? frame_text(stack->native.items) : NULL;
+}
+
+const char *origin_text(const struct library *library)
+{
+    if (equal(library->rule, "path"))
+        return "its full path";
+    if (matches(library->rule, "RPATH RUNPATH") && library->requester)
+        return format("the %s of %s%s", library->rule, base_name(library->requester),
+                      equal(library->rule, "RPATH") ? " or of what loaded it" : "");
+    if (equal(library->rule, "default"))
+        return "the system's directories";
+    return library->rule;
+}
+
+const char *owner_text(const struct library *library)
+{
+    const struct package *package = library->packages.items;
+    return package ? format("%s %s (%s)", package->name, package->version, package->manager) : NULL;
+}
+
+const char *driver_text(const struct process *process)
+{
+    const struct library *driver = loaded_library(process, "libcuda.so.1");
+    const char *name = driver && contains(driver->version, ".") ? format("driver %s", driver->version) : "the driver";
+    return process->driver_version ? format("%s (CUDA %s)", name, cuda_version_text(process->driver_version)) : name;
+}

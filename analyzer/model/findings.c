@@ -1,0 +1,43 @@
+#include "model/findings.h"
+
+/* Enough for any real fault. A report has to fit on a screen. */
+#define EVIDENCE_MAX 24
+
+const char *severity_name(enum severity severity)
+{
+    return (const char *[]){[ERROR] = "error", [WARNING] = "warning", [NOTE] = "note"}[severity];
+}
+
+const char *confidence_name(enum confidence confidence)
+{
+    return (const char *[]){[CERTAIN] = "certain", [LIKELY] = "likely", [POSSIBLE] = "possible"}[confidence];
+}
+
+const char *verdict_name(enum verdict verdict)
+{
+    return (const char *[]){[HEALTHY] = "healthy", [FAILED] = "failed", [INCONCLUSIVE] = "inconclusive"}[verdict];
+}
+
+void finding_evidence(struct finding *finding, const char *pattern, ...)
+{
+    va_list values;
+    va_start(values, pattern);
+    if (finding->evidence.count < EVIDENCE_MAX)
+        strings_add_once(&finding->evidence, format_list(pattern, values));
+    va_end(values);
+}
+
+struct fix *finding_fix(struct finding *finding, const char *pattern, ...)
+{
+    va_list values;
+    va_start(values, pattern);
+    struct fix *fix = list_add(&finding->fixes);
+    fix->text = format_list(pattern, values);
+    va_end(values);
+    return fix;
+}
+
+void fix_set(struct fix *fix, const char *name, const char *value)
+{
+    *list_add(&fix->environment) = (struct variable){name, value};
+}

@@ -1,0 +1,54 @@
+/* What the rules conclude and the renderers show. */
+#pragma once
+
+#include "model/run.h"
+
+enum severity { ERROR, WARNING, NOTE };
+enum confidence { CERTAIN, LIKELY, POSSIBLE };
+enum verdict { HEALTHY, FAILED, INCONCLUSIVE };
+
+struct fix {
+    const char *text;
+    variables environment; /* whole new values; a NULL value unsets */
+    bool needs_more;       /* the environment alone does not do it */
+};
+
+struct finding {
+    const char *id; /* a heading of docs/diagnoses.md */
+    enum severity severity;
+    enum confidence confidence;
+    const char *summary, *location;
+    strings evidence;
+    LIST(struct fix) fixes;
+    processes processes;
+    const struct stack *stack; /* shown in full, where no rule could say more */
+    size_t order;              /* of the event that it explains, in its first process */
+    bool spoils_health;        /* a note or warning that keeps the verdict from being healthy */
+};
+typedef LIST(struct finding *) findings;
+
+/* A failure or a failed load that is not the cause. */
+struct dismissal {
+    const char *what, *why;
+};
+
+struct process_report {
+    const struct process *process;
+    const struct failure *first_failure;
+    LIST(struct dismissal) dismissed;
+};
+
+struct report {
+    const struct run *run;
+    enum verdict verdict;
+    findings findings;
+    LIST(struct process_report) processes;
+};
+
+const char *severity_name(enum severity severity);
+const char *confidence_name(enum confidence confidence);
+const char *verdict_name(enum verdict verdict);
+
+__attribute__((format(printf, 2, 3))) void finding_evidence(struct finding *finding, const char *pattern, ...);
+__attribute__((format(printf, 2, 3))) struct fix *finding_fix(struct finding *finding, const char *pattern, ...);
+void fix_set(struct fix *fix, const char *name, const char *value);

@@ -1,0 +1,37 @@
+/* The analyzer reads, decides, prints and exits, so everything lives in one arena. Running out of memory is fatal. */
+#pragma once
+
+#include <stdarg.h>
+#include <stddef.h>
+
+/* Zeroed. */
+void *allocate(size_t size);
+#define NEW(type) ((type *)allocate(sizeof(type)))
+
+__attribute__((format(printf, 1, 2))) char *format(const char *pattern, ...);
+__attribute__((format(printf, 1, 0))) char *format_list(const char *pattern, va_list values);
+
+/* A lasting copy. Equal strings share one, since the ranks of a job repeat each other. NULL stays NULL. */
+const char *intern(const char *string);
+
+/* Frees everything. */
+void memory_release(void);
+
+/* A growing array. Adding to it moves its items. */
+#define LIST(type)                                                                                                     \
+    struct {                                                                                                           \
+        type *items;                                                                                                   \
+        size_t count, capacity;                                                                                        \
+    }
+
+void *list_grow(void *items, size_t count, size_t *capacity, size_t item_size);
+
+/* Returns the new, zeroed item. */
+#define list_add(list)                                                                                                 \
+    ((list)->items = list_grow((list)->items, (list)->count, &(list)->capacity, sizeof *(list)->items),                \
+     &(list)->items[(list)->count++])
+
+#define each(item, list)                                                                                               \
+    for (__typeof__(&*(list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+
+typedef LIST(const char *) strings;

@@ -1,0 +1,114 @@
+#include "model/process.h"
+
+#include "cudatrace/format.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+const char *variable_value(variables list, const char *name)
+{
+    each (variable, list) {
+        if (equal(variable->name, name))
+            return variable->value;
+    }
+    return NULL;
+}
+
+const char *current_variable(const struct process *process, const char *name)
+{
+    return variable_value(process->machine ? process->machine->environment : process->environment, name);
+}
+
+int64_t process_rank(const struct process *process)
+{
+    /* A launcher inside a Slurm task gives its own ranks, so Slurm's comes last. */
+    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const char *value = current_variable(process, names[i]);
+        if (value && *value && strlen(value) < 10 && !value[strspn(value, "0123456789")])
+            return strtol(value, NULL, 10);
+    }
+    return -1;
+}
+
+const char *process_name(const struct process *process)
+{
+    const char *program = base_name(process->command.count ? process->command.items[0] : process->executable);
+    for (size_t i = 1; i < process->command.count; i++) {
+        if (matches(process->command.items[i], "*.py *.sh") || equal(process->command.items[i - 1], "-m"))
+            return format("%s %s", program, base_name(process->command.items[i]));
+    }
+    return program;
+}
+
+bool ended_badly(const struct process *process)
+{
+    return process->end.how == END_SIGNAL || (process->end.how == END_EXIT && process->end.status != 0);
+}
+
+static const char *signal_name(int number)
+{
+#define NAME(signal) [signal] = #signal
+    static const char *const names[] = {NAME(SIGHUP),  NAME(SIGINT),  NAME(SIGQUIT), NAME(SIGILL),  NAME(SIGTRAP),
+                                        NAME(SIGABRT), NAME(SIGBUS),  NAME(SIGFPE),  NAME(SIGKILL), NAME(SIGSEGV),
+                                        NAME(SIGPIPE), NAME(SIGALRM), NAME(SIGTERM), NAME(SIGXCPU), NAME(SIGSYS)};
+    return (size_t)number < COUNT(names) && names[number] ? names[number] : format("signal %d", number);
+}
+
+const char *ending_in_words(const struct process *process)
+{
+    switch (process->end.how) {
+    case END_EXIT:
+        return format("exited with status %d", process->end.status);
+    case END_SIGNAL:
+        return format("died of %s", signal_name(process->end.signal));
+    case END_EXEC:
+        return "went on as another program";
+    default:
+        return "is still running, or was killed";
+    }
+}
+
+const struct library *loaded_library(const struct process *process, const char *patterns)
+{
+    each (library, process->libraries) {
+        if (library->kind != LIBRARY_OTHER &&
+            matches(library->soname ? library->soname : base_name(library->path), patterns))
+            return library;
+    }
+    return NULL;
+}
+
+const struct library *library_at(const struct process *process, const char *path)
+{
+    each (library, process->libraries) {
+        if (equal(library->found_at, path) || equal(library->path, path))
+            return library;
+    }
+    return NULL;
+}
+
+/* The reader keeps failures in the order of their ids. */
+const struct failure *failure_by_id(const struct process *process, int64_t id)
+{
+    size_t low = 0, high = process->failures.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (process->failures.items[middle].id == id)
+            return &process->failures.items[middle];
+        if (process->failures.items[middle].id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return NULL;
+}
+
+const struct argument *failure_argument(const struct failure *failure, const char *names)
+{
+    each (argument, failure->arguments) {
+        if (matches(argument->name, names))
+            return argument;
+    }
+    return NULL;
+}

@@ -1,0 +1,249 @@
+/*
+ * One trace, in memory. It mirrors docs/trace-format.md, and holds facts only. A string is NULL where the trace leaves
+ * it out, unless its comment says otherwise. `order` is a record's place in its trace.
+ */
+#pragma once
+
+#include "model/text.h"
+
+enum library_kind { LIBRARY_OTHER, LIBRARY_FRAMEWORK, LIBRARY_NVIDIA };
+
+struct variable {
+    const char *name, *value;
+};
+typedef LIST(struct variable) variables;
+
+struct package {
+    const char *name, *version, *manager; /* never NULL */
+};
+
+/* A library's file, loaded or not. */
+struct library {
+    const char *path, *found_at; /* never NULL: the real path, and the one that led to it */
+    const char *soname, *version, *version_from, *defect;
+    const char *requester, *requested_as, *rule, *place;
+    enum library_kind kind;
+    bool by_dlopen, stub, compat, defines_symbol;
+    int64_t size, needed_size;
+    LIST(struct package) packages;
+    size_t order;
+};
+typedef LIST(struct library) libraries;
+
+/* A library that a load needs, with the file that the search finds, if any, and its other copies. */
+struct need {
+    const char *name, *needed_by; /* never NULL */
+    enum library_kind kind;
+    bool behind_copy, already_loaded;
+    const struct library *file;
+    libraries copies;
+};
+typedef LIST(struct need) needs;
+
+struct frame {
+    const char *module, *function, *offset;
+    enum library_kind kind;
+};
+
+struct python_frame {
+    const char *file, *function; /* never NULL */
+    int64_t line;
+};
+
+struct stack {
+    LIST(struct frame) native;
+    LIST(struct python_frame) python;
+    const char *python_unknown; /* the version of a Python whose stack could not be read */
+};
+
+struct failed_load {
+    int64_t id;
+    const char *name; /* never NULL */
+    const char *requester, *error, *symbol, *symbol_version;
+    bool gpu, startup;
+    needs problems, rivals;
+    struct stack stack;
+    size_t order;
+};
+
+struct code_target {
+    const char *kind; /* "cubin", "ptx" or "other" */
+    char variant;
+    int arch, ptx;
+};
+
+struct image {
+    LIST(struct code_target) targets;
+    bool partial;
+};
+
+struct device_code {
+    const char *module; /* never NULL */
+    LIST(struct image) images;
+    bool partial;
+};
+
+struct argument {
+    const char *name, *text; /* never NULL */
+    int64_t numbers[3];      /* one for a number, three for a dim3 */
+};
+
+struct system_call {
+    const char *call, *path;
+    int error;
+    int64_t size;
+};
+
+struct recent_call {
+    const char *api;
+    int64_t code, times;
+};
+typedef LIST(struct recent_call) recent_calls;
+
+struct memory_state {
+    int device;
+    int64_t free, total; /* 0 if unknown */
+};
+
+struct failure {
+    int64_t id, cause_id, count;
+    const char *api, *domain; /* never NULL */
+    const char *name, *library, *within, *image_module;
+    int code, returned_code; /* in today's numbering, and as the program saw it */
+    bool recovered;
+    LIST(struct argument) arguments;
+    strings log;
+    LIST(struct system_call) system_calls;
+    recent_calls calls;
+    struct stack stack;
+    const struct image *image;
+    struct memory_state memory;
+    size_t order;
+};
+
+struct device_node {
+    const char *path; /* never NULL */
+    int mode, major, error;
+    int64_t uid, gid;
+};
+
+struct host_gpu {
+    const char *name, *uuid, *bus, *driver;
+    int minor;
+};
+
+struct machine {
+    const char *kernel_module, *container, *asan_library;
+    bool at_init, wsl, tegra, proc_visible, sys_visible, asan_gap_protected, seccomp;
+    int64_t pci_devices_seen, uid, suspended_s, uvm_major;
+    int64_t address_space, address_space_hard, locked_memory; /* -1 for no limit */
+    LIST(struct host_gpu) gpus, pci;
+    LIST(struct device_node) nodes;
+    LIST(int64_t) groups;
+    variables environment;
+    size_t order;
+};
+
+struct gpu {
+    const char *name; /* never NULL */
+    const char *uuid, *bus;
+    int arch, compute_mode;
+    int64_t memory, max_threads, max_block[3], max_grid[3], max_shared, max_shared_opt_in;
+};
+
+struct static_runtime {
+    const char *module; /* never NULL */
+    int version;
+    size_t order;
+};
+
+struct provider {
+    const char *module; /* never NULL */
+    int64_t traced, untraced;
+};
+
+struct log_line {
+    const char *text; /* never NULL */
+    struct stack stack;
+    size_t order;
+};
+
+struct reuse {
+    const char *name; /* never NULL */
+    size_t order;
+};
+
+struct ending {
+    enum { END_UNSEEN, END_EXIT, END_EXEC, END_SIGNAL } how;
+    int status, signal;
+    bool fault;
+    const char *address, *in_call;
+    const struct library *mapping;
+    int64_t mapping_offset;
+    recent_calls calls;
+    struct stack stack;
+    size_t order;
+};
+
+struct process {
+    const char *file, *id, *run, *host, *executable; /* never NULL */
+    const char *identity;                            /* never NULL; the images of one process share it, but not `id` */
+    const char *parent;
+    int64_t pid, start_ns;
+    bool launched, forked, continued;
+    strings command;
+    variables environment; /* at exec */
+
+    libraries libraries;
+    LIST(struct failed_load) failed_loads;
+    LIST(struct reuse) reuses;
+    LIST(struct failure) failures;
+    LIST(struct log_line) log;
+    LIST(struct provider) providers;
+    LIST(struct static_runtime) static_runtimes;
+    LIST(struct device_code) device_code;
+    const struct machine *machine;
+    const struct need *driver_choices;
+    int driver_version; /* 12090 for CUDA 12.9, or 0 */
+
+    int64_t init_pid; /* of the process whose cuInit succeeded, which is an ancestor after a fork; or 0 */
+    size_t init_order;
+    struct stack init_stack;
+    int64_t gpu_count;
+    LIST(struct gpu) gpus;
+    LIST(struct memory_state) contexts;
+    size_t last_context, last_launch; /* their orders, or 0 */
+
+    struct ending end;
+    strings gaps;
+    const char *damage; /* why the file could not be read to its end */
+};
+
+typedef LIST(struct process *) processes;
+
+const char *variable_value(variables list, const char *name);
+
+/* The value when the driver started, which the program may have changed since exec. */
+const char *current_variable(const struct process *process, const char *name);
+
+/* The rank in a job, or -1. */
+int64_t process_rank(const struct process *process);
+
+/* "python train.py", without its options. */
+const char *process_name(const struct process *process);
+
+bool ended_badly(const struct process *process);
+
+/* "exited with status 1", "died of SIGBUS" */
+const char *ending_in_words(const struct process *process);
+
+/* The first loaded library whose SONAME matches one of the patterns, or NULL. */
+const struct library *loaded_library(const struct process *process, const char *patterns);
+
+/* The loaded library that a path in another record names, or NULL. */
+const struct library *library_at(const struct process *process, const char *path);
+
+const struct failure *failure_by_id(const struct process *process, int64_t id);
+
+/* The first argument with one of these names, or NULL. */
+const struct argument *failure_argument(const struct failure *failure, const char *names);

@@ -1,0 +1,100 @@
+#include "model/reader.h"
+
+#include "cudatrace/format.h"
+#include "model/lines.h"
+#include "model/records.h"
+
+/* The recorder cannot write more than this of what the rules compare pair by pair. */
+#define COMPARED_RECORDS_LIMIT 100000
+
+struct parse {
+    const char *name;
+    bool header_only;
+    processes found;
+    struct process *process;
+    size_t lines;
+    struct read_result result;
+};
+
+static bool too_deep(const char *line, size_t length)
+{
+    int depth = 0;
+    bool quoted = false;
+    for (const char *at = line; at < line + length && depth <= NESTING_LIMIT; at++) {
+        if (quoted && *at == '\\')
+            at++;
+        else if (*at == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+    }
+    return depth > NESTING_LIMIT;
+}
+
+static void begin_process(struct parse *parse, const json_t *header)
+{
+    json_int_t version = json_integer_value(json_object_get(header, "format"));
+    if (version > TRACE_FORMAT) {
+        parse->result.error =
+            format("it has trace format %lld, and this cudatrace reads up to %d: use a newer cudatrace", version,
+                   TRACE_FORMAT);
+    } else if (version < 1) {
+        parse->result.error = "its first line gives no trace format";
+    } else {
+        parse->process = *list_add(&parse->found) = NEW(struct process);
+        parse->process->file = parse->name;
+        read_header(parse->process, header);
+    }
+}
+
+static bool too_many(const struct parse *parse)
+{
+    const struct process *process = parse->process;
+    return parse->lines > RECORDS_LIMIT ||
+           (process && process->libraries.count + process->failed_loads.count + process->failures.count +
+                               process->reuses.count + process->static_runtimes.count + process->device_code.count >
+                           COMPARED_RECORDS_LIMIT);
+}
+
+static bool take_line(const char *line, size_t length, bool whole, void *context)
+{
+    struct parse *parse = context;
+    parse->lines++;
+    if (parse->process && too_deep(line, length))
+        parse->result.error = format("line %zu nests deeper than the limit of %d", parse->lines, NESTING_LIMIT);
+    else if (too_many(parse))
+        parse->result.error = "it holds more records than the recorder can write";
+    if (parse->result.error)
+        return false;
+
+    json_t *record = too_deep(line, length) ? NULL : json_loadb(line, length, 0, NULL);
+    if (equal(json_string_value(json_object_get(record, "type")), "header"))
+        begin_process(parse, record);
+    else if (!parse->process && !whole && memmem(line, length, "{\"type\":\"header\"", 16))
+        parse->result.error = "it is cut off inside its first line";
+    else if (!parse->process)
+        parse->result = (struct read_result){"it is not a cudatrace trace", true};
+    else if (json_is_object(record))
+        read_record(parse->process, record, parse->lines);
+    else if (!parse->process->damage)
+        parse->process->damage = whole ? format("line %zu is damaged", parse->lines) : "it is cut off";
+    json_decref(record);
+    return !parse->result.error && !parse->header_only;
+}
+
+struct read_result read_trace(FILE *file, const char *name, bool header_only, processes *found)
+{
+    struct parse parse = {.name = name, .header_only = header_only};
+    struct stop stop = read_lines(file, take_line, &parse);
+    if (parse.result.error)
+        return parse.result;
+    if (!parse.process)
+        return (struct read_result){stop.reason ? stop.reason : "it is empty", true};
+    if (stop.refused)
+        return (struct read_result){stop.reason, false};
+    if (stop.reason)
+        parse.process->damage = stop.reason;
+    each (process, parse.found)
+        *list_add(found) = *process;
+    return parse.result;
+}

@@ -1,0 +1,120 @@
+#include "model/run.h"
+
+#include "cudatrace/format.h"
+#include "model/reader.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* A directory holds other things too, so a file that is no trace is reported only if it is named like one. */
+static void read_file(struct run *run, const char *path, bool header_only, bool expected, processes *found)
+{
+    FILE *file = equal(path, "-") ? stdin : fopen(path, "rbe");
+    struct read_result result = {file ? NULL : intern(strerror(errno)), true};
+    if (file)
+        result = read_trace(file, path, header_only, found);
+    if (file && file != stdin)
+        fclose(file);
+    if (result.error && (expected || !result.foreign))
+        *list_add(&run->unreadable) = (struct unreadable){path, result.error};
+}
+
+static processes read_headers(struct run *run, const char *directory)
+{
+    processes headers = {0};
+    struct dirent **entries;
+    int count = scandir(directory, &entries, NULL, alphasort);
+    if (count < 0) {
+        *list_add(&run->unreadable) = (struct unreadable){directory, intern(strerror(errno))};
+        return headers;
+    }
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name, *path = format("%s/%s", directory, name);
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+            read_file(run, path, true, matches(name, TRACE_PREFIX "*.jsonl*"), &headers);
+        free(entries[i]);
+    }
+    free(entries);
+    return headers;
+}
+
+static int by_run(const void *left, const void *right)
+{
+    return strcmp((*(struct process *const *)left)->run, (*(struct process *const *)right)->run);
+}
+
+static void read_directory(struct run *run, const char *directory, struct selection selection)
+{
+    size_t known_unreadable = run->unreadable.count;
+    processes headers = read_headers(run, directory);
+    if (selection.run) /* what cannot be read is from some other run */
+        run->unreadable.count = known_unreadable;
+    if (!headers.count)
+        return;
+    qsort(headers.items, headers.count, sizeof(void *), by_run);
+    const struct process *newest = headers.items[0];
+    size_t runs = 0;
+    each (header, headers) {
+        newest = (*header)->start_ns > newest->start_ns ? *header : newest;
+        runs += header == headers.items || by_run(header - 1, header) != 0;
+    }
+    each (header, headers) {
+        if (selection.all || equal((*header)->run, selection.run ? selection.run : newest->run))
+            read_file(run, (*header)->file, false, true, &run->processes);
+    }
+    if (!selection.all && !selection.run)
+        run->other_runs += runs - 1;
+}
+
+static int by_start(const void *left, const void *right)
+{
+    const struct process *a = *(struct process *const *)left, *b = *(struct process *const *)right;
+    return a->start_ns != b->start_ns ? (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns)
+                                      : strcmp(a->id, b->id);
+}
+
+static int by_identity(const void *left, const void *right)
+{
+    int order = strcmp((*(struct process *const *)left)->identity, (*(struct process *const *)right)->identity);
+    return order ? order : by_start(left, right);
+}
+
+void run_arrange(struct run *run)
+{
+    processes *all = &run->processes;
+    if (!all->count)
+        return;
+    qsort(all->items, all->count, sizeof(void *), by_identity);
+    size_t kept = 1;
+    for (size_t i = 1, image = 1; i < all->count; i++) {
+        struct process *process = all->items[i], *previous = all->items[kept - 1];
+        bool same = equal(process->identity, previous->identity);
+        if (same && process->start_ns == previous->start_ns) /* one trace, given twice or beside its unpacked copy */
+            continue;
+        image = same ? image + 1 : 1;
+        if (same)
+            process->id = format("%s.%zu", process->identity, image);
+        if (same && process->continued && previous->end.how == END_UNSEEN)
+            previous->end = (struct ending){.how = process->end.how, process->end.status, process->end.signal};
+        all->items[kept++] = process;
+    }
+    all->count = kept;
+    qsort(all->items, all->count, sizeof(void *), by_start);
+}
+
+struct run run_load(strings paths, struct selection selection)
+{
+    struct run run = {0};
+    each (path, paths) {
+        struct stat status;
+        if (stat(*path, &status) == 0 && S_ISDIR(status.st_mode))
+            read_directory(&run, *path, selection);
+        else
+            read_file(&run, *path, false, true, &run.processes);
+    }
+    run_arrange(&run);
+    return run;
+}

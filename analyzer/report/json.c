@@ -1,0 +1,107 @@
+/* The fields are a public interface: docs/usage.md lists them. Add freely, and never rename or remove. */
+#include "report/report.h"
+
+#include <jansson.h>
+
+/* Strings from traces are valid UTF-8, but paths given to us and text cut to length need not be. */
+static json_t *string(const char *text)
+{
+    json_t *value = text ? json_string(text) : json_null();
+    return value ? value : json_string(printable(text));
+}
+
+static json_t *array_of(strings list)
+{
+    json_t *array = json_array();
+    each (item, list)
+        json_array_append_new(array, string(*item));
+    return array;
+}
+
+static json_t *fix_json(const struct fix *fix)
+{
+    json_t *environment = json_object();
+    each (variable, fix->environment)
+        json_object_set_new(environment, variable->name, string(variable->value));
+    return json_pack("{so so}", "text", string(fix->text), "env", environment);
+}
+
+static json_t *finding_json(const struct finding *finding)
+{
+    json_t *ids = json_array(), *fixes = json_array();
+    each (process, finding->processes)
+        json_array_append_new(ids, string((*process)->id));
+    each (fix, finding->fixes)
+        json_array_append_new(fixes, fix_json(fix));
+    return json_pack("{ss ss ss so so so so so}", "id", finding->id, "severity", severity_name(finding->severity),
+                     "confidence", confidence_name(finding->confidence), "summary", string(finding->summary),
+                     "location", string(finding->location), "evidence", array_of(finding->evidence), "processes", ids,
+                     "fixes", fixes);
+}
+
+static json_t *failure_json(const struct failure *failure)
+{
+    if (!failure)
+        return json_null();
+    json_t *native = json_array(), *python = json_array(), *arguments = json_object();
+    each (frame, failure->stack.native)
+        json_array_append_new(native, json_pack("{so so so sn sn}", "module", string(frame->module), "function",
+                                                string(demangle(frame->function)), "offset", string(frame->offset),
+                                                "file", "line"));
+    each (frame, failure->stack.python)
+        json_array_append_new(python, json_pack("{so so sI}", "file", string(frame->file), "function",
+                                                string(frame->function), "line", (json_int_t)frame->line));
+    each (argument, failure->arguments)
+        json_object_set_new(arguments, argument->name, string(argument->text));
+    return json_pack("{so so si so so so sI so so so}", "domain", string(failure->domain), "api", string(failure->api),
+                     "code", failure->returned_code, "name", string(failure->name), "within", string(failure->within),
+                     "arguments", arguments, "count", (json_int_t)failure->count, "log", array_of(failure->log),
+                     "stack", native, "python_stack", python);
+}
+
+static json_t *library_json(const struct library *library)
+{
+    const struct package *owner = library->packages.items;
+    json_t *package = owner ? json_pack("{so so so}", "name", string(owner->name), "version", string(owner->version),
+                                        "manager", string(owner->manager))
+                            : json_null();
+    return json_pack("{so so so sb so so so}", "path", string(library->path), "soname", string(library->soname),
+                     "version", string(library->version), "gpu", library->kind != LIBRARY_OTHER, "requester",
+                     string(library->requester), "rule", string(library->rule), "package", package);
+}
+
+static json_t *process_json(const struct process_report *entry)
+{
+    const struct process *process = entry->process;
+    json_t *loaded = json_array();
+    each (library, process->libraries)
+        json_array_append_new(loaded, library_json(library));
+    int64_t rank = process_rank(process);
+    return json_pack("{so sI so so so so so so so so}", "id", string(process->id), "pid", (json_int_t)process->pid,
+                     "host", string(process->host), "rank", rank < 0 ? json_null() : json_integer(rank), "command",
+                     array_of(process->command), "trace", string(process->file), "exit_status",
+                     process->end.how == END_EXIT ? json_integer(process->end.status) : json_null(), "signal",
+                     process->end.how == END_SIGNAL ? json_integer(process->end.signal) : json_null(), "first_failure",
+                     failure_json(entry->first_failure), "libraries", loaded);
+}
+
+/* Written piece by piece, so that a job of many ranks never has to be in memory twice. */
+static void emit(FILE *out, bool is_first, json_t *element)
+{
+    char *text = json_dumps(element, JSON_ENSURE_ASCII);
+    fprintf(out, "%s\n  %s", is_first ? "" : ",", text ? text : "null");
+    free(text);
+    json_decref(element);
+}
+
+void render_json(FILE *out, const struct report *report)
+{
+    fprintf(out, "{\"schema\": 1, \"verdict\": \"%s\", \"other_runs\": %zu,\n \"findings\": [",
+            verdict_name(report->verdict), report->run->other_runs);
+    each (finding, report->findings)
+        emit(out, finding == report->findings.items, finding_json(*finding));
+    fputs("],\n \"processes\": [", out);
+    each (entry, report->processes)
+        emit(out, entry == report->processes.items, process_json(entry));
+    fputs("]}\n", out);
+}

@@ -1,0 +1,176 @@
+#include "report/report.h"
+
+#include "model/describe.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define FRAMES_SHOWN 6
+#define EVIDENCE_SHOWN 8
+#define FINDINGS_SHOWN 8
+
+#define BOLD "1"
+#define BLUE "1;34"
+#define GREEN "1;32"
+
+struct page {
+    FILE *out;
+    struct style style;
+};
+
+bool wants_colour(FILE *stream)
+{
+    const char *refused = getenv("NO_COLOR");
+    return isatty(fileno(stream)) && !(refused && *refused) && !equal(getenv("TERM"), "dumb");
+}
+
+const char *shell_assignment(const struct variable *variable)
+{
+    return variable->value ? format("export %s=%s", variable->name, shell_word(variable->value))
+                           : format("unset %s", variable->name);
+}
+
+static void paint(const struct page *page, const char *colour, const char *text)
+{
+    if (page->style.colour && colour && *text)
+        fprintf(page->out, "\033[%sm%s\033[0m", colour, printable(text));
+    else
+        fputs(printable(text), page->out);
+}
+
+/* Every line goes through here, so nothing from a trace reaches the terminal unescaped. */
+static void line(const struct page *page, const char *label_colour, const char *label, const char *colour,
+                 const char *text)
+{
+    paint(page, label_colour, label);
+    paint(page, colour, text);
+    fputc('\n', page->out);
+}
+
+static void show_stack(const struct page *page, const struct stack *stack)
+{
+    strings frames = {0};
+    each (frame, stack->python)
+        *list_add(&frames) = format("%s (%s:%ld)", frame->function, frame->file, frame->line);
+    each (frame, stack->native) {
+        bool is_nameless = !frame->function || matches(frame->function, "libcudart_static_* __cudart[0-9]*");
+        if (page->style.verbose ||
+            (!stack->python.count && (!is_nameless || (frame == stack->native.items && !frame->function))))
+            *list_add(&frames) = frame_text(frame);
+    }
+    for (size_t i = 0; i < frames.count && (page->style.verbose || i < FRAMES_SHOWN); i++)
+        line(page, BLUE, i ? "     from " : "     in ", NULL,
+             page->style.verbose ? frames.items[i] : format("%.160s", frames.items[i]));
+}
+
+static const char *process_label(const struct process *process)
+{
+    int64_t rank = process_rank(process);
+    return rank >= 0 ? format("rank %ld on %s", rank, process->host)
+                     : format("%s (pid %ld)", process_name(process), process->pid);
+}
+
+static void show_processes(const struct page *page, const struct finding *finding)
+{
+    strings labels = {0};
+    each (process, finding->processes)
+        *list_add(&labels) = process_label(*process);
+    if (labels.count)
+        line(page, BLUE, "   = ", NULL, format("in %s", in_words(labels, 4)));
+}
+
+static void show_finding(const struct page *page, const struct report *report, const struct finding *finding)
+{
+    static const char *const colours[] = {[ERROR] = "1;31", [WARNING] = "1;33", [NOTE] = "1;36"};
+    const char *doubt = finding->confidence == CERTAIN ? "" : format(" (%s)", confidence_name(finding->confidence));
+    line(page, colours[finding->severity], format("%s[%s]", severity_name(finding->severity), finding->id),
+         finding->severity == NOTE ? NULL : BOLD, format(": %s%s", finding->summary, doubt));
+    if (finding->location)
+        line(page, BLUE, "  --> ", NULL, finding->location);
+    for (size_t i = 0; i < finding->evidence.count && (page->style.verbose || i < EVIDENCE_SHOWN); i++)
+        line(page, BLUE, "   = ", NULL, finding->evidence.items[i]);
+    if (report->processes.count > 1 && finding->severity != NOTE)
+        show_processes(page, finding);
+    if (finding->stack)
+        show_stack(page, finding->stack);
+    each (fix, finding->fixes) {
+        line(page, GREEN, fix == finding->fixes.items ? "fix: " : " or: ", NULL, fix->text);
+        each (variable, fix->environment)
+            line(page, NULL, "     ", BOLD, shell_assignment(variable));
+    }
+}
+
+static void show_health(const struct page *page, const struct report *report)
+{
+    const struct process *user = NULL;
+    each (entry, report->processes) {
+        if (entry->process->init_pid && (!user || (!user->last_launch && entry->process->last_launch)))
+            user = entry->process;
+    }
+    line(page, GREEN, "healthy", BOLD, ": no CUDA failure that matters");
+    if (!user)
+        return;
+    strings gpus = {0}, versions = {0};
+    each (gpu, user->gpus)
+        strings_add_once(&gpus, gpu->name);
+    line(page, BLUE, "   = ", NULL,
+         format("%s %s %s with %s", process_name(user), user->last_launch ? "ran kernels on" : "found",
+                gpus.count ? in_words(gpus, 3) : "a GPU", driver_text(user)));
+    each (library, user->libraries) {
+        if (library->version && versions.count < 64 &&
+            matches(base_name(library->found_at), "libcudart* libcublas.so* libcudnn.so* libnccl.so* libnvinfer.so*"))
+            strings_add_once(&versions, format("%s %s", library_stem(library->found_at), library->version));
+    }
+    if (versions.count)
+        line(page, BLUE, "   = ", NULL, format("%s; cudatrace libs lists them all", join(versions, ", ")));
+}
+
+static void show_details(const struct page *page, const struct process_report *entry)
+{
+    const struct process *process = entry->process;
+    const struct failure *failure = entry->first_failure;
+    fputc('\n', page->out);
+    line(page, BOLD, process_label(process), NULL, format(" %s", ending_in_words(process)));
+    if (failure) {
+        line(page, BLUE, "  first failure: ", NULL, format("%s, in %s", failure_text(failure), call_text(failure)));
+        show_stack(page, &failure->stack);
+    }
+    recent_calls calls = failure ? failure->calls : process->end.calls;
+    each (call, calls)
+        line(page, BLUE, "  before it: ", NULL,
+             format("%s returned %ld%s", call->api, call->code,
+                    call->times > 1 ? format(", %ld times", call->times) : ""));
+    each (dismissal, entry->dismissed)
+        line(page, BLUE, "  dismissed: ", NULL, format("%s: %s", dismissal->what, dismissal->why));
+    strings frameworks = {0};
+    each (library, process->libraries) {
+        if (library->kind == LIBRARY_FRAMEWORK && owner_text(library) && frameworks.count < 16)
+            strings_add_once(&frameworks, owner_text(library));
+    }
+    if (frameworks.count)
+        line(page, BLUE, "  frameworks: ", NULL, join(frameworks, ", "));
+}
+
+void render_text(FILE *out, const struct report *report, struct style style)
+{
+    const struct page page = {out, style};
+    if (report->verdict == HEALTHY)
+        show_health(&page, report);
+    else if (report->verdict == INCONCLUSIVE)
+        line(&page, "1;33", "inconclusive", BOLD, ": the trace shows neither a CUDA cause nor a healthy run");
+    size_t shown = 0;
+    for (; shown < report->findings.count && (style.verbose || shown < FINDINGS_SHOWN); shown++) {
+        if (shown && report->findings.items[shown - 1]->severity != NOTE)
+            fputc('\n', out);
+        show_finding(&page, report, report->findings.items[shown]);
+    }
+    if (shown < report->findings.count)
+        line(&page, BLUE, "and ", NULL,
+             format("%zu more findings, which --verbose shows", report->findings.count - shown));
+    if (report->verdict != HEALTHY && report->findings.count)
+        line(&page, BLUE, "more: ", NULL, format("cudatrace explain %s", report->findings.items[0]->id));
+    each (entry, report->processes) {
+        if (style.verbose)
+            show_details(&page, entry);
+    }
+}

@@ -1,0 +1,196 @@
+/*
+ * The driver finds no device. Each rule here looks for one obstacle between the process and a GPU. The first one that
+ * can have caused the failure is its cause, and the rest are what the program would meet next.
+ */
+#include "rules/rules.h"
+
+#include "cudatrace/format.h"
+#include "rules/driver.h"
+#include "rules/host.h"
+#include "rules/mask.h"
+
+#include <errno.h>
+
+#define SHARED_NODES "/dev/nvidiactl /dev/nvidia-uvm"
+
+/* A node that the process needs and is refused. Schedulers refuse the GPUs of other jobs on purpose. */
+static const struct device_node *refused_node(const struct machine *machine, int error)
+{
+    bool has_usable_gpu = count_nodes(machine, GPU_NODES, true);
+    const struct device_node *found = NULL;
+    each (node, machine->nodes) {
+        bool needed = matches(node->path, SHARED_NODES) || (!has_usable_gpu && matches(node->path, GPU_NODES));
+        if (node->error == error && needed && (!found || equal(node->path, "/dev/nvidiactl")))
+            found = node;
+    }
+    return found;
+}
+
+static struct finding *device_node_permissions(struct inquiry *inquiry)
+{
+    const struct machine *machine = inquiry->process->machine;
+    const struct device_node *node = refused_node(machine, EACCES);
+    if (!node)
+        return NULL;
+    strings groups = {0};
+    bool is_member = false;
+    each (group, machine->groups) {
+        strings_add_once(&groups, format("%ld", *group));
+        is_member |= *group == node->gid;
+    }
+    bool mode_allows = ((machine->uid == node->uid ? node->mode >> 6
+                         : is_member               ? node->mode >> 3
+                                                   : node->mode) &
+                        6) == 6;
+    struct finding *finding =
+        finding_add(inquiry, "device-node-permissions", CERTAIN, "this user may not open the GPU's device nodes");
+    finding_evidence(finding, "%s has mode %04o, owner %ld and group %ld", node->path, node->mode, node->uid,
+                     node->gid);
+    finding_evidence(finding, "the process runs as user %ld, in group%s %s", machine->uid, groups.count == 1 ? "" : "s",
+                     in_words(groups, 8));
+    if (mode_allows)
+        finding_fix(finding,
+                    "the mode allows it, so allow it in the SELinux or AppArmor policy, or mount /dev without nodev");
+    else if ((node->mode & 060) != 060 || node->gid == 0)
+        finding_fix(finding, "have the machine's owner give the nodes their usual mode: chmod 0666 /dev/nvidia*; "
+                             "NVreg_DeviceFileMode sets it for good");
+    else if (equal(machine->container, "kubernetes"))
+        finding_fix(finding, "join the group by its number: securityContext.supplementalGroups: [%ld]", node->gid);
+    else if (machine->container)
+        finding_fix(finding, "join the group by its number: start the container with --group-add %ld", node->gid);
+    else
+        finding_fix(finding, "join the group, then log in again: sudo usermod -aG %ld \"$USER\"", node->gid);
+    return finding;
+}
+
+static struct finding *cgroup_device_denied(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const struct device_node *node = refused_node(process->machine, EPERM);
+    const struct system_call *refusal = failed_system_call(inquiry, "open", "/dev/nvidiactl", EPERM);
+    if (!node && !refusal)
+        return NULL;
+    struct finding *finding = finding_add(inquiry, "cgroup-device-denied", node ? CERTAIN : LIKELY,
+                                          "the process's control group denies it the GPU");
+    finding_evidence(finding, "opening %s gives EPERM, which its mode would not cause",
+                     node ? node->path : refusal->path);
+    if (!process->machine->container && current_variable(process, "SLURM_JOB_ID")) {
+        finding_fix(finding, "ask the scheduler for a GPU, with --gres=gpu:1 for example");
+        return finding;
+    }
+    finding_fix(
+        finding,
+        "if it worked earlier, recreate the container: reloading systemd on the host can drop its device rules");
+    finding_fix(finding,
+                "if it never worked, set no-cgroups = false in the host's /etc/nvidia-container-runtime/config.toml, "
+                "or pass each node with --device");
+    return finding;
+}
+
+static struct finding *no_gpu_on_machine(struct inquiry *inquiry)
+{
+    const struct machine *machine = inquiry->process->machine;
+    if (!has_no_gpu(machine))
+        return NULL;
+    struct finding *finding = finding_add(inquiry, "no-gpu-on-machine", machine->pci_devices_seen ? CERTAIN : LIKELY,
+                                          "this machine has no NVIDIA GPU");
+    if (machine->pci_devices_seen)
+        finding_evidence(finding,
+                         "none of its PCI devices is one, and there is no NVIDIA kernel module, WSL or Tegra device");
+    else
+        finding_evidence(finding,
+                         "there is no NVIDIA kernel module, WSL or Tegra device; the PCI bus is not visible from "
+                         "here, so lspci on the host would decide it");
+    finding_fix(finding, "run on a machine, or a kind of cloud instance, that has one");
+    return finding;
+}
+
+static struct finding *kernel_module_not_loaded(struct inquiry *inquiry)
+{
+    const struct machine *machine = inquiry->process->machine;
+    if (!lacks_module(machine))
+        return NULL;
+    const struct host_gpu *gpu = machine->pci.items;
+    const char *where = machine->container ? "on the host, " : "";
+    struct finding *finding = finding_add(inquiry, "kernel-module-not-loaded", CERTAIN,
+                                          "there is a GPU, but NVIDIA's kernel module is not loaded");
+    finding_evidence(finding, "the NVIDIA GPU at PCI address %s is held by %s", gpu->bus ? gpu->bus : "?",
+                     gpu->driver ? gpu->driver : "no driver");
+    if (equal(gpu->driver, "nouveau"))
+        finding_fix(finding, "%sblacklist nouveau, rebuild the initramfs and reboot, with NVIDIA's driver installed",
+                    where);
+    else if (gpu->driver)
+        finding_fix(finding, "%srelease the GPU from %s, then run sudo modprobe nvidia", where, gpu->driver);
+    else
+        finding_fix(finding,
+                    "%srun sudo modprobe nvidia; if that fails, build the module for this kernel "
+                    "(sudo dkms autoinstall), and sign it if Secure Boot is on",
+                    where);
+    return finding;
+}
+
+static struct finding *container_gpu_not_injected(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const struct machine *machine = process->machine;
+    bool has_control = count_nodes(machine, "/dev/nvidiactl", false), has_gpu = count_nodes(machine, GPU_NODES, false);
+    if (!module_is_loaded(machine) || machine->wsl || (has_control && has_gpu) ||
+        finding_with_id(inquiry, "container-gpu-not-injected"))
+        return NULL;
+    struct finding *finding = finding_add(inquiry, "container-gpu-not-injected", machine->container ? CERTAIN : LIKELY,
+                                          "the host has a GPU, but it was not passed into this %s",
+                                          machine->container ? "container" : "container or sandbox");
+    const char *model = machine->gpus.count ? machine->gpus.items->name : NULL;
+    finding_evidence(finding, "the host's NVIDIA kernel module is loaded%s",
+                     model ? format(", and drives: %s", model) : "");
+    finding_evidence(finding, "this process's /dev has no %s",
+                     has_gpu       ? "nvidiactl"
+                     : has_control ? "nvidia0 or the like"
+                                   : "NVIDIA node");
+    const char *selection = current_variable(process, "NVIDIA_VISIBLE_DEVICES");
+    if (!has_gpu && equal(selection, "none"))
+        finding_evidence(finding, "NVIDIA_VISIBLE_DEVICES=none asks for the driver without any GPU");
+    fix_by_passing_gpu(finding, process);
+    if (!machine->container)
+        finding_fix(
+            finding,
+            "outside a container, let the sandbox see /dev/nvidia*, or create them with sudo nvidia-modprobe -c 0 -u");
+    return finding;
+}
+
+/* What the driver ran into comes before what it would have found beyond. */
+static const struct {
+    struct finding *(*find)(struct inquiry *inquiry);
+    int codes[3]; /* that the obstacle makes cuInit return */
+} obstacles[] = {
+    {device_node_permissions, {NO_DEVICE, UNKNOWN_ERROR, OPERATING_SYSTEM}},
+    {cgroup_device_denied, {NO_DEVICE, UNKNOWN_ERROR, OPERATING_SYSTEM}},
+    {no_gpu_on_machine, {NO_DEVICE, UNKNOWN_ERROR}},
+    {kernel_module_not_loaded, {NO_DEVICE, UNKNOWN_ERROR}},
+    {container_gpu_not_injected, {NO_DEVICE}},
+    {visible_devices_mask, {NO_DEVICE, INVALID_DEVICE}},
+};
+
+/* Data loaders and the like are often kept off the GPU on purpose. */
+static bool is_meant_for_cpu(const struct inquiry *inquiry)
+{
+    const char *mask = current_variable(inquiry->process, "CUDA_VISIBLE_DEVICES");
+    return inquiry->run_used_gpu && !ended_badly(inquiry->process) && (equal(mask, "") || equal(mask, "-1"));
+}
+
+void explain_devices(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    if (!process->machine || process->init_pid || (!inquiry->failure && !has_error(inquiry)))
+        return;
+    for (size_t i = 0; i < COUNT(obstacles); i++) {
+        bool is_cause = false;
+        for (size_t code = 0; code < COUNT(obstacles[i].codes); code++)
+            is_cause |= obstacles[i].codes[code] && init_failed_with(inquiry, obstacles[i].codes[code]);
+        struct finding *finding = obstacles[i].find(inquiry);
+        if (finding && !is_cause)
+            as_obstacle(finding);
+        else if (finding && obstacles[i].find == visible_devices_mask && is_meant_for_cpu(inquiry))
+            finding->severity = NOTE;
+    }
+}

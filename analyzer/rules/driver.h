@@ -1,0 +1,10 @@
+/* What the rules about the driver share with those about devices and device code. */
+#pragma once
+
+#include "rules/rules.h"
+
+/* Adds the fix of an installed forward-compatibility driver, if one is new enough for `cuda` and the GPU can use it. */
+void fix_by_compat_driver(struct finding *finding, const struct process *process, int cuda);
+
+/* Adds the ways to pass a GPU into this kind of container. */
+void fix_by_passing_gpu(struct finding *finding, const struct process *process);

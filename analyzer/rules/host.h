@@ -1,0 +1,23 @@
+/* What a machine record says about the GPUs behind it. Each takes NULL as unknown. */
+#pragma once
+
+#include "model/process.h"
+
+#define GPU_NODES "/dev/nvidia[0-9]*"
+
+bool module_is_loaded(const struct machine *machine);
+
+/* No sign of an NVIDIA GPU, where there would be one. */
+bool has_no_gpu(const struct machine *machine);
+
+/* A GPU that no NVIDIA kernel module drives. */
+bool lacks_module(const struct machine *machine);
+
+/* How many nodes match the patterns, and how many of those the process may open. */
+size_t count_nodes(const struct machine *machine, const char *patterns, bool usable_only);
+
+/* The GPU that the process was using, or NULL. */
+const struct gpu *gpu_in_use(const struct process *process, const struct failure *failure);
+
+/* Words to put before a fix that cannot work here until the machine has a working GPU, or "". */
+const char *machine_caveat(const struct machine *machine);

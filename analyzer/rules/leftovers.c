@@ -1,0 +1,137 @@
+/* What no rule explains is reported as just that, with everything that is known and no guess. */
+#include "rules/rules.h"
+
+#include "rules/host.h"
+#include "rules/knowledge.h"
+
+#define FRAMES_BLAMED 4
+#define SHARE_TRACE "send the trace to whoever supports this program or machine"
+
+static void say_what_is_ruled_out(struct finding *finding, const struct process *process)
+{
+    strings fine = {0};
+    const struct gpu *gpu = gpu_in_use(process, NULL);
+    const struct machine *machine = process->machine;
+    if (process->init_pid) {
+        *list_add(&fine) = format("%s started%s", driver_text(process), gpu ? format(" on the %s", gpu->name) : "");
+    } else if (machine) {
+        if (module_is_loaded(machine))
+            *list_add(&fine) = "the kernel module is loaded";
+        if (count_nodes(machine, GPU_NODES, true) && count_nodes(machine, "/dev/nvidiactl", true))
+            *list_add(&fine) = "the device nodes can be opened";
+        if (!current_variable(process, "CUDA_VISIBLE_DEVICES"))
+            *list_add(&fine) = "no device mask is set";
+    }
+    *list_add(&fine) = "no library that it needs is missing";
+    finding_evidence(finding, "checked: %s", join(fine, "; "));
+}
+
+static void unexplained_call(struct inquiry *inquiry)
+{
+    const struct failure *failure = inquiry->failure;
+    const char *meaning = matches(failure->domain, "driver runtime") ? code_meaning(failure->code) : NULL;
+    struct finding *finding = finding_add(inquiry, "unexplained-failure", inquiry->carried_on ? POSSIBLE : CERTAIN,
+                                          "%s failed%s%s", failure->api, meaning ? ": " : "", meaning ? meaning : "");
+    finding->stack = &failure->stack;
+    finding_evidence(finding, "the call was %s", call_text(failure));
+    each (line, failure->log)
+        finding_evidence(finding, "the driver logged: %s", *line);
+    each (call, failure->system_calls) {
+        if (matches(call->path, "/dev/nvidia*") || !matches(call->call, "open connect"))
+            finding_evidence(finding, "the driver's %s%s%s failed: %s", call->call, call->path ? " of " : "",
+                             call->path ? call->path : "", strerror(call->error));
+    }
+    say_what_is_ruled_out(finding, inquiry->process);
+    if (inquiry->carried_on) {
+        finding->severity = WARNING;
+        finding_evidence(finding, "the program may have handled this; its own error message would decide it");
+    }
+    if (is_sticky(failure->code))
+        finding_fix(finding, "this call only noticed an earlier kernel's fault; find it with compute-sanitizer");
+    else if (equal(failure->api, "cuInit"))
+        finding_fix(finding, "run nvidia-smi, and look for NVRM lines in dmesg");
+    else
+        finding_fix(finding, "check the call's arguments against its entry in the CUDA reference");
+    finding_fix(finding, SHARE_TRACE);
+}
+
+static void unexplained_load(struct inquiry *inquiry, const struct problem *problem)
+{
+    const struct failed_load *load = problem->load;
+    struct finding *finding = about_load(
+        finding_add(inquiry, "unexplained-failure", CERTAIN, "%s could not be loaded", base_name(load->name)), load);
+    if (load->error)
+        finding_evidence(finding, "the loader said: %s", load->error);
+    if (problem->need && problem->need->file && problem->need->file->defect)
+        finding_evidence(finding, "%s is %s", problem->need->file->found_at, problem->need->file->defect);
+    finding_fix(finding, "run again with LD_DEBUG=libs to see the loader's search");
+    finding_fix(finding, SHARE_TRACE);
+}
+
+/* Abort is how programs end on purpose, so only a fault is laid at the door of the library that it happened in. */
+static const char *gpu_code_that_crashed(const struct ending *end)
+{
+    if (end->in_call)
+        return end->in_call;
+    for (size_t i = 0; end->fault && i < end->stack.native.count && i < FRAMES_BLAMED; i++) {
+        const struct frame *frame = &end->stack.native.items[i];
+        if (frame->kind == LIBRARY_NVIDIA && frame->module)
+            return base_name(frame->module);
+    }
+    return NULL;
+}
+
+static void unexplained_crash(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const struct ending *end = &process->end;
+    const char *culprit = end->how == END_SIGNAL ? gpu_code_that_crashed(end) : NULL;
+    if (!culprit)
+        return;
+    struct finding *finding = finding_add(inquiry, "unexplained-failure", CERTAIN, "the program %s inside %s",
+                                          ending_in_words(process), culprit);
+    about_event(finding, end->order, stack_location(&end->stack))->stack = &end->stack;
+    if (end->address)
+        finding_evidence(finding, "the faulting address was %s", end->address);
+    say_what_is_ruled_out(finding, process);
+    finding_fix(finding, "check the pointers and handles that the program passes there");
+    finding_fix(finding, SHARE_TRACE);
+}
+
+/* A static runtime can refuse a call without asking the driver. Its log line is then the only sign. */
+static void unexplained_log_line(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const struct log_line *line = process->log.count ? &process->log.items[process->log.count - 1] : NULL;
+    if (!line || !ended_badly(process) || process->last_launch > line->order || !static_runtime_call(&line->stack))
+        return;
+    struct finding *finding = finding_add(inquiry, "unexplained-failure", LIKELY,
+                                          "%s failed in the static CUDA runtime", static_runtime_call(&line->stack));
+    about_event(finding, line->order, stack_location(&line->stack))->stack = &line->stack;
+    each (other, process->log)
+        finding_evidence(finding, "the runtime logged: %s", other->text);
+    finding_fix(finding, "link with -cudart shared and run again, to see the call's arguments and result");
+}
+
+static bool explained_before(const struct inquiry *inquiry, size_t order)
+{
+    each (finding, inquiry->findings) {
+        if ((*finding)->order <= order && ((*finding)->severity == ERROR || (*finding)->order == order))
+            return true;
+    }
+    return false;
+}
+
+void explain_leftovers(struct inquiry *inquiry)
+{
+    each (problem, inquiry->problems) {
+        if (!explained_before(inquiry, problem->load->order))
+            unexplained_load(inquiry, problem);
+    }
+    if (inquiry->failure && !explained_before(inquiry, inquiry->failure->order))
+        unexplained_call(inquiry);
+    if (!has_error(inquiry))
+        unexplained_crash(inquiry);
+    if (!has_error(inquiry))
+        unexplained_log_line(inquiry);
+}

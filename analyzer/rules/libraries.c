@@ -1,0 +1,284 @@
+/* Libraries that are missing, lie off the search path or are cut short. Each cause is one finding for all its files. */
+#include "rules/libraries.h"
+
+#include "rules/packages.h"
+
+#include <signal.h>
+
+#define NAMES_SHOWN 6
+
+typedef LIST(const struct problem *) problems;
+
+static bool is_truncated(const struct library *file)
+{
+    return file && equal(file->defect, "truncated");
+}
+
+/* A forward-compatibility driver cannot stand in for the installed one. */
+static bool stands_in(const struct need *need, const struct library *copy)
+{
+    return equal(base_name(copy->found_at), base_name(need->name)) && !equal(copy->place, "compat") &&
+           (!copy->defect || is_truncated(copy));
+}
+
+const struct library *exact_copy(const struct need *need)
+{
+    each (copy, need->copies) {
+        if (stands_in(need, copy))
+            return copy;
+    }
+    return NULL;
+}
+
+static bool is_absent(const struct problem *problem)
+{
+    return problem->need && !problem->need->file;
+}
+
+static bool is_other_version(const struct library *copy)
+{
+    return !copy->defect && !equal(copy->place, "compat");
+}
+
+static bool has_other_version(const struct need *need)
+{
+    each (copy, need->copies) {
+        if (is_other_version(copy))
+            return true;
+    }
+    return false;
+}
+
+bool is_missing_driver(const struct problem *problem)
+{
+    return is_absent(problem) && matches(base_name(problem->need->name), "libcuda.so libcuda.so.1") &&
+           !exact_copy(problem->need) && !has_other_version(problem->need);
+}
+
+static bool is_off_path(const struct problem *problem)
+{
+    return is_absent(problem) && exact_copy(problem->need);
+}
+
+static bool is_mismatched(const struct problem *problem)
+{
+    return is_absent(problem) && !exact_copy(problem->need) && has_other_version(problem->need) &&
+           contains(problem->need->name, ".so.");
+}
+
+static bool is_not_installed(const struct problem *problem)
+{
+    return is_absent(problem) && !exact_copy(problem->need) && !has_other_version(problem->need) &&
+           !is_missing_driver(problem);
+}
+
+static problems problems_that(const struct inquiry *inquiry, bool (*test)(const struct problem *), strings *names)
+{
+    problems found = {0};
+    each (problem, inquiry->problems) {
+        if (test(problem)) {
+            *list_add(&found) = problem;
+            strings_add_once(names, base_name(problem->need->name));
+        }
+    }
+    return found;
+}
+
+static const char *subject(strings names)
+{
+    return names.count == 1 ? format("%s is", names.items[0]) : format("%zu libraries are", names.count);
+}
+
+/* What only the suggested copy of another library needs has not stopped the program yet. */
+static struct finding *place(struct finding *finding, problems found)
+{
+    each (problem, found) {
+        if (!(*problem)->need->behind_copy)
+            return about_load(finding, (*problem)->load);
+    }
+    return as_obstacle(finding);
+}
+
+static void name_askers(struct finding *finding, problems found, strings names)
+{
+    strings askers = {0};
+    each (problem, found)
+        strings_add_once(&askers, base_name((*problem)->need->needed_by));
+    finding_evidence(finding, "%s %s for %s", in_words(askers, 3), askers.count == 1 ? "asks" : "ask",
+                     in_words(names, NAMES_SHOWN));
+}
+
+static void add_truncation(struct inquiry *inquiry, const struct library *file, const struct failed_load *load)
+{
+    struct finding *finding = finding_add(inquiry, "truncated-library", CERTAIN,
+                                          "%s is cut short, so it cannot be loaded", base_name(file->found_at));
+    const struct ending *end = &inquiry->process->end;
+    bool is_crash_site = end->signal == SIGBUS && end->mapping && equal(end->mapping->path, file->path);
+    if (load)
+        about_load(finding, load);
+    else if (is_crash_site)
+        about_event(finding, end->order, stack_location(&end->stack));
+    else
+        as_obstacle(finding);
+    if (!file->size)
+        finding_evidence(finding, "%s is empty", file->path);
+    else if (file->needed_size > file->size)
+        finding_evidence(finding, "%s has %ld bytes, and its own header calls for at least %ld", file->path, file->size,
+                         file->needed_size);
+    else
+        finding_evidence(finding, "%s ends inside its header, after %ld bytes", file->path, file->size);
+    if (is_crash_site)
+        finding_evidence(finding, "the program died of SIGBUS when it read byte %ld of that file", end->mapping_offset);
+    else if (!load)
+        finding_evidence(finding, "once it is found, loading it will fail, or kill the program with SIGBUS");
+    const char *command = reinstall_command(file);
+    finding_fix(finding, "check that the disk has free space, then %s%s", command ? "run " : "",
+                command ? command : "reinstall the package that the file came from, or copy it again");
+}
+
+static void truncated_library(struct inquiry *inquiry)
+{
+    const struct library *crash_site = inquiry->process->end.mapping;
+    each (problem, inquiry->problems) {
+        const struct library *file = problem->need ? problem->need->file : NULL;
+        if (!is_truncated(file))
+            continue;
+        add_truncation(inquiry, file, problem->need->behind_copy ? NULL : problem->load);
+        crash_site = crash_site && equal(crash_site->path, file->path) ? NULL : crash_site;
+    }
+    /* A data file that shrinks under its mapping raises SIGBUS too, and may look like the start of anything. */
+    if (is_truncated(crash_site) && inquiry->process->end.signal == SIGBUS &&
+        contains(base_name(crash_site->path), ".so"))
+        add_truncation(inquiry, crash_site, NULL);
+}
+
+static const struct library *copy_in(const struct need *need, const char *directory)
+{
+    each (copy, need->copies) {
+        if (stands_in(need, copy) && equal(directory_of(copy->found_at), directory))
+            return copy;
+    }
+    return NULL;
+}
+
+/* The copy whose directory serves the most libraries, whole ones before truncated ones. */
+static const struct library *best_copy(const struct need *need, problems found)
+{
+    const struct library *best = NULL;
+    size_t best_score = 0;
+    for (size_t i = 0; i < need->copies.count && i < 32; i++) {
+        const struct library *copy = &need->copies.items[i];
+        const char *directory = directory_of(copy->found_at);
+        size_t score = stands_in(need, copy);
+        for (size_t other = 0; score && other < found.count && other < 32; other++) {
+            const struct library *served = copy_in(found.items[other]->need, directory);
+            score += !served ? 0 : served->defect ? 2 : 3;
+        }
+        score += score && !copy->defect ? 1000 : 0;
+        if (score > best_score) {
+            best = copy;
+            best_score = score;
+        }
+    }
+    return best ? best : exact_copy(need);
+}
+
+static void library_off_search_path(struct inquiry *inquiry)
+{
+    strings names = {0}, directories = {0}, truncated = {0};
+    problems found = problems_that(inquiry, is_off_path, &names);
+    if (!found.count)
+        return;
+    struct finding *finding = place(finding_add(inquiry, "library-off-search-path", CERTAIN,
+                                                "%s installed, but not where the loader looks", subject(names)),
+                                    found);
+    name_askers(finding, found, names);
+    bool expressible = true, cache_is_stale = true;
+    const char *value = library_path(inquiry->process);
+    each (problem, found) {
+        const struct library *copy = best_copy((*problem)->need, found);
+        const char *directory = directory_of(copy->found_at);
+        strings_add_once(&directories, directory);
+        value = path_with(value, directory, false);
+        expressible &= fits_library_path(directory) && !strchr((*problem)->need->name, '/');
+        cache_is_stale &= equal(copy->place, "ld.so.conf");
+        if (equal(copy->place, "LD_LIBRARY_PATH"))
+            finding_evidence(finding,
+                             "the program adds %s to LD_LIBRARY_PATH itself, but the loader reads that only at start",
+                             directory);
+        if (copy->defect) {
+            *list_add(&truncated) = base_name(copy->found_at);
+            add_truncation(inquiry, copy, NULL);
+        }
+    }
+    finding_evidence(finding, "%s in %s", names.count == 1 ? "it is" : "they are", in_words(directories, NAMES_SHOWN));
+    if (cache_is_stale)
+        finding_evidence(finding, "/etc/ld.so.conf lists that, but the loader's cache has not been rebuilt since");
+
+    const char *first =
+        truncated.count ? format("first replace the truncated %s (see below), then ", in_words(truncated, 3)) : "";
+    if (!expressible) {
+        finding_fix(finding, "%shave the program load from %s by its full path", first,
+                    in_words(directories, NAMES_SHOWN));
+        return;
+    }
+    struct fix *fix = finding_fix(finding, "%sadd %s to LD_LIBRARY_PATH before the program starts", first,
+                                  directories.count == 1 ? "that directory" : "those directories");
+    fix_set(fix, "LD_LIBRARY_PATH", value);
+    fix->needs_more = truncated.count;
+    if (cache_is_stale)
+        finding_fix(finding, "%srun ldconfig as root", first);
+}
+
+static void soname_version_mismatch(struct inquiry *inquiry)
+{
+    strings names = {0}, present = {0}, directories = {0};
+    problems found = problems_that(inquiry, is_mismatched, &names);
+    if (!found.count)
+        return;
+    struct finding *finding = place(finding_add(inquiry, "soname-version-mismatch", CERTAIN,
+                                                "%s needed, but another version is installed", subject(names)),
+                                    found);
+    name_askers(finding, found, names);
+    each (problem, found) {
+        each (copy, (*problem)->need->copies) {
+            if (is_other_version(copy) && present.count < 64) {
+                strings_add_once(&present, copy->soname ? copy->soname : base_name(copy->path));
+                strings_add_once(&directories, directory_of(copy->found_at));
+            }
+        }
+    }
+    finding_evidence(finding, "there is only %s, in %s", in_words(present, NAMES_SHOWN), in_words(directories, 3));
+    finding_evidence(finding, "versions cannot stand in for each other, so renaming or linking the file does not help");
+    fix_by_installing(finding, inquiry->process, names);
+    finding_fix(finding, "use a build of %s for the version that is installed",
+                base_name(found.items[0]->need->needed_by));
+}
+
+static void library_not_installed(struct inquiry *inquiry)
+{
+    strings names = {0};
+    problems found = problems_that(inquiry, is_not_installed, &names);
+    if (!found.count)
+        return;
+    /* Copies are looked for only of GPU libraries. */
+    bool looked = true;
+    each (problem, found)
+        looked &= (*problem)->need->kind != LIBRARY_OTHER;
+    struct finding *finding = place(
+        finding_add(inquiry, "library-not-installed", looked ? CERTAIN : LIKELY, "%s not installed", subject(names)),
+        found);
+    name_askers(finding, found, names);
+    finding_evidence(
+        finding, looked ? "no version is on the search path, or in the usual toolkit, wheel, conda and driver places"
+                        : "the loader's search path does not have it");
+    fix_by_installing(finding, inquiry->process, names);
+}
+
+void explain_libraries(struct inquiry *inquiry)
+{
+    library_off_search_path(inquiry);
+    soname_version_mismatch(inquiry);
+    library_not_installed(inquiry);
+    truncated_library(inquiry);
+}

@@ -1,0 +1,10 @@
+/* What the rules about library files share with those about the driver. */
+#pragma once
+
+#include "rules/rules.h"
+
+/* A copy with the very name that was asked for, which could stand in for it; or NULL. */
+const struct library *exact_copy(const struct need *need);
+
+/* Whether the problem is that there is no driver library at all. */
+bool is_missing_driver(const struct problem *problem);

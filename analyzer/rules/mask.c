@@ -1,0 +1,101 @@
+#include "rules/mask.h"
+
+#include "rules/host.h"
+
+#include <stdlib.h>
+
+#define VARIABLE "CUDA_VISIBLE_DEVICES"
+#define ENTRIES_MAX 64
+
+static bool is_known_uuid(const struct machine *machine, const char *entry)
+{
+    bool any_listed = false;
+    each (gpu, machine->gpus) {
+        any_listed |= matches(gpu->uuid, "GPU-[0-9a-f]*");
+        if (starts_with(gpu->uuid, entry))
+            return true;
+    }
+    return !any_listed;
+}
+
+/* What is wrong with an entry, or NULL if it may be right. The driver reads a number up to its first other character.
+ */
+static const char *fault_of(const struct machine *machine, const char *entry)
+{
+    size_t gpus = count_nodes(machine, GPU_NODES, true);
+    entry += strspn(entry, " ");
+    if (starts_with(entry, "MIG-"))
+        return NULL;
+    if (starts_with(entry, "GPU-"))
+        return is_known_uuid(machine, entry) ? NULL : "is the UUID of no GPU here";
+    if (*entry == '"' || *entry == '\'')
+        return "has quotes as part of its value";
+    char *end;
+    long index = strtol(entry, &end, 10);
+    if (end == entry)
+        return "is neither an index nor a UUID";
+    if (index < 0)
+        return "hides every GPU";
+    if (gpus && (size_t)index >= gpus)
+        return gpus == 1 ? "is out of range: there is one GPU, and its index is 0"
+                         : format("is out of range: there are %zu GPUs, with indices 0 to %zu", gpus, gpus - 1);
+    return NULL;
+}
+
+static const char *bare(const char *entry)
+{
+    entry += strspn(entry, " \"'[");
+    return format("%.*s", (int)strcspn(entry, " \"']\r"), entry);
+}
+
+static const char *corrected(const struct machine *machine, strings entries)
+{
+    strings kept = {0};
+    each (entry, entries) {
+        if (!fault_of(machine, bare(*entry)))
+            strings_add_once(&kept, bare(*entry));
+    }
+    return kept.count ? join(kept, ",") : NULL;
+}
+
+/* The driver stops at the first entry that is not valid, and refuses a repeated one. */
+static const char *fault_of_mask(const struct machine *machine, strings entries)
+{
+    strings seen = {0};
+    each (entry, entries) {
+        const char *fault = fault_of(machine, *entry);
+        if (fault)
+            return seen.count ? NULL
+                   : !**entry && entries.count == 1
+                       ? "an empty value hides every GPU"
+                       : format("%s %s", entries.count == 1 ? "that" : format("its first entry, %s,", *entry), fault);
+        if (strings_have(seen, bare(*entry)))
+            return format("it names %s twice", bare(*entry));
+        *list_add(&seen) = bare(*entry);
+    }
+    return NULL;
+}
+
+struct finding *visible_devices_mask(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const char *value = current_variable(process, VARIABLE), *at_exec = variable_value(process->environment, VARIABLE);
+    strings entries = split(value, ",");
+    entries.count = entries.count < ENTRIES_MAX ? entries.count : ENTRIES_MAX;
+    const char *fault = fault_of_mask(process->machine, entries);
+    if (!fault)
+        return NULL;
+    struct finding *finding = finding_add(inquiry, "visible-devices-mask", CERTAIN, VARIABLE " leaves no GPU to use");
+    finding_evidence(finding, VARIABLE "=%s: %s", shell_word(value), fault);
+    finding_evidence(finding, "nvidia-smi ignores this variable, so it still lists the GPUs");
+    const char *better = corrected(process->machine, entries);
+    if (equal(value, at_exec)) {
+        fix_set(finding_fix(finding, better ? "correct the value" : "unset the variable"), VARIABLE, better);
+        return finding;
+    }
+    finding_evidence(finding, "the program set that itself; at its start the variable was %s",
+                     at_exec ? shell_word(at_exec) : "unset");
+    finding_fix(finding, "%s the line in the program that sets " VARIABLE,
+                better ? format("use %s in", shell_word(better)) : "remove");
+    return finding;
+}

@@ -1,0 +1,71 @@
+/* What was not seen, and what was seen but is no cause. */
+#include "rules/rules.h"
+
+static const char *gap_in_words(const char *reason)
+{
+    if (equal(reason, "profiled"))
+        return "the program is built with -pg, which takes the hook that libraries are seen by";
+    if (equal(reason, "dlmopen"))
+        return "a GPU library was loaded with dlmopen, into a namespace that the shim is not in";
+    if (equal(reason, "unhooked"))
+        return "a library could not be hooked";
+    if (equal(reason, "trace-full"))
+        return "the trace reached its size limit";
+    if (equal(reason, "write-failed"))
+        return "part of the trace could not be written";
+    return format("some events were missed (%s)", reason);
+}
+
+static void trace_incomplete(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    strings reasons = {0};
+    if (process->damage)
+        *list_add(&reasons) = format("%s was read as far as it goes: %s", base_name(process->file), process->damage);
+    each (gap, process->gaps)
+        *list_add(&reasons) = gap_in_words(*gap);
+    each (provider, process->providers) {
+        if (!provider->traced)
+            *list_add(&reasons) =
+                format("%s is of a version that cudatrace has no table for", base_name(provider->module));
+    }
+    if (!reasons.count)
+        return;
+    struct finding *finding = as_note(finding_add(inquiry, "trace-incomplete", CERTAIN,
+                                                  "the trace is %s, so a failure may be missing from it",
+                                                  contains(process->damage, "cut") ? "cut off" : "incomplete"));
+    finding->spoils_health = true;
+    each (reason, reasons)
+        finding_evidence(finding, "%s", *reason);
+}
+
+static void partly_seen(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    strings modules = {0}, newer = {0};
+    each (runtime, process->static_runtimes) {
+        if (modules.count < 16)
+            strings_add_once(&modules, base_name(runtime->module));
+    }
+    if (modules.count && !has_error(inquiry))
+        as_note(finding_add(inquiry, "static-runtime", CERTAIN,
+                            "the CUDA runtime inside %s is seen only through its driver calls", in_words(modules, 3)));
+    each (provider, process->providers) {
+        if (provider->traced && provider->untraced && newer.count < 16)
+            strings_add_once(&newer, format("%ld of %s", provider->untraced, base_name(provider->module)));
+    }
+    if (newer.count)
+        as_note(finding_add(inquiry, "untraced-functions", CERTAIN,
+                            "some functions are not in cudatrace's tables and were not traced: %s",
+                            in_words(newer, 3)));
+}
+
+void add_notes(struct inquiry *inquiry)
+{
+    trace_incomplete(inquiry);
+    partly_seen(inquiry);
+    if (inquiry->survived && !has_error(inquiry))
+        as_note(finding_add(inquiry, "survived-failure", CERTAIN, "%s, and the program went on using the GPU",
+                            failure_text(inquiry->survived)))
+            ->location = stack_location(&inquiry->survived->stack);
+}

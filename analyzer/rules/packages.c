@@ -1,0 +1,169 @@
+#include "rules/packages.h"
+
+#include "cudatrace/format.h"
+
+#include <stdlib.h>
+
+/* From the file lists of NVIDIA's wheels and conda-forge's packages. */
+static const struct component {
+    const char *files, *wheel, *conda;
+    int soname_majors[3]; /* in CUDA 11, 12 and 13; zero for a library with versions of its own */
+} components[] = {
+    {"libcudart.so*", "nvidia-cuda-runtime", "cuda-cudart", {11, 12, 13}},
+    {"libcublas* libnvblas*", "nvidia-cublas", "libcublas", {11, 12, 13}},
+    {"libcufft*", "nvidia-cufft", "libcufft", {10, 11, 12}},
+    {"libcurand*", "nvidia-curand", "libcurand", {10, 10, 10}},
+    {"libcusolver*", "nvidia-cusolver", "libcusolver", {11, 11, 12}},
+    {"libcusparse.so*", "nvidia-cusparse", "libcusparse", {11, 12, 12}},
+    {"libnvrtc*", "nvidia-cuda-nvrtc", "cuda-nvrtc", {11, 12, 13}},
+    {"libnvJitLink*", "nvidia-nvjitlink", "libnvjitlink", {0, 12, 13}},
+    {"libcupti*", "nvidia-cuda-cupti", "cuda-cupti", {11, 12, 13}},
+    {"libnvjpeg.so*", "nvidia-nvjpeg", "libnvjpeg", {11, 12, 13}},
+    {"libnpp*", "nvidia-npp", "libnpp", {11, 12, 13}},
+    {"libcudnn*", "nvidia-cudnn", "cudnn"},
+    {"libnccl.so*", "nvidia-nccl", "nccl"},
+    {"libcusparseLt*", "nvidia-cusparselt", "cusparselt"},
+    {"libnvshmem*", "nvidia-nvshmem", "libnvshmem3"},
+    {"libcutensor*", "cutensor", "cutensor"},
+    {"libnvinfer* libnvonnxparser*", "tensorrt", NULL},
+};
+
+static const struct component *component_of(const char *name)
+{
+    for (size_t i = 0; i < COUNT(components); i++) {
+        if (matches(base_name(name), components[i].files))
+            return &components[i];
+    }
+    return NULL;
+}
+
+static const char *soname_version(const char *name)
+{
+    const char *suffix = strstr(base_name(name), ".so.");
+    return suffix && suffix[4] && !suffix[4 + strspn(suffix + 4, "0123456789.")] ? suffix + 4 : "";
+}
+
+static int soname_major(const char *name)
+{
+    return (int)(strtol(soname_version(name), NULL, 10) % 1000);
+}
+
+/* Up to CUDA 10.0, and for the runtime up to 10.2, a SONAME carries the toolkit's own version. */
+static const char *old_toolkit_of(const char *name)
+{
+    const struct component *component = component_of(name);
+    const char *version = soname_version(name);
+    return component && component->soname_majors[1] && soname_major(name) <= 10 && strchr(version, '.') ? version
+                                                                                                        : NULL;
+}
+
+static int cuda_major_in_use(const struct process *process)
+{
+    const struct library *runtime = loaded_library(process, "libcudart.so.* libcudart-*");
+    if (runtime && runtime->soname)
+        return soname_major(runtime->soname);
+    each (load, process->failed_loads) {
+        each (need, load->problems) {
+            if (matches(base_name(need->name), "libcudart.so.* libcublas*.so.*"))
+                return soname_major(need->name);
+        }
+    }
+    return process->static_runtimes.count ? process->static_runtimes.items->version / 1000 : 0;
+}
+
+int cuda_major_for(const struct process *process, const char *name)
+{
+    const struct component *component = component_of(name);
+    int in_use = cuda_major_in_use(process), found = 0, fitting = 0;
+    if (old_toolkit_of(name))
+        return soname_major(name);
+    for (int i = 0; component && i < 3; i++) {
+        if (component->soname_majors[i] && component->soname_majors[i] == soname_major(name)) {
+            found = 11 + i;
+            fitting++;
+        }
+    }
+    return fitting == 1 ? found : in_use;
+}
+
+const char *installer_of(const struct process *process)
+{
+    each (library, process->libraries) {
+        if (library->packages.count && library->kind == LIBRARY_FRAMEWORK)
+            return equal(library->packages.items->manager, "uv") ? "uv pip" : library->packages.items->manager;
+    }
+    const char *conda = variable_value(process->environment, "CONDA_PREFIX");
+    return conda && starts_with(process->executable, conda) ? "conda" : "pip";
+}
+
+static const char *wheel_for(const struct process *process, const char *name)
+{
+    const struct component *component = component_of(name);
+    int cuda = cuda_major_for(process, name), own = soname_major(name);
+    if (!component || cuda < 11 || cuda > 13)
+        return NULL;
+    if (!component->soname_majors[1] && own && !starts_with(component->wheel, "nvidia-nvshmem"))
+        return format("'%s-cu%d==%d.*'", component->wheel, cuda, own);
+    /* The wheels of CUDA 13's own libraries have no suffix. */
+    if (cuda == 13 && component->soname_majors[2])
+        return format("'%s==%d.*'", component->wheel, component->soname_majors[2]);
+    return format("%s-cu%d", component->wheel, cuda);
+}
+
+static const char *conda_package_for(const struct process *process, const char *name, strings *pins)
+{
+    const struct component *component = component_of(name);
+    int cuda = cuda_major_for(process, name), own = soname_major(name);
+    if (!component || !component->conda)
+        return NULL;
+    if (cuda >= 12)
+        strings_add_once(pins, format("cuda-version=%d", cuda));
+    if (!component->soname_majors[1])
+        return own && !starts_with(component->conda, "libnvshmem") ? format("%s=%d", component->conda, own)
+                                                                   : component->conda;
+    if (old_toolkit_of(name))
+        return format("cudatoolkit=%s", old_toolkit_of(name));
+    return !cuda ? NULL : cuda < 12 ? format("cudatoolkit=%d", cuda) : component->conda;
+}
+
+void fix_by_installing(struct finding *finding, const struct process *process, strings names)
+{
+    strings wheels = {0}, packages = {0}, pins = {0};
+    bool wheels_do = true, conda_does = true;
+    each (name, names) {
+        const char *wheel = wheel_for(process, *name), *package = conda_package_for(process, *name, &pins);
+        wheels_do &= wheel != NULL;
+        conda_does &= package != NULL;
+        if (wheel)
+            strings_add_once(&wheels, wheel);
+        if (package)
+            strings_add_once(&packages, package);
+    }
+    if (pins.count == 1)
+        *list_add(&packages) = pins.items[0];
+    const char *installer = installer_of(process),
+               *then = "if it is still not found, cudatrace then names the directory to add";
+    const char *conda = format("conda install -c conda-forge %s", join(packages, " "));
+    bool conda_first = equal(installer, "conda") || !wheels_do;
+    if (conda_does && conda_first)
+        finding_fix(finding, "%s (%s)", conda, then);
+    else if (wheels_do)
+        finding_fix(finding, "%s install %s (%s)", equal(installer, "uv pip") ? installer : "pip", join(wheels, " "),
+                    then);
+    else
+        finding_fix(finding, "install the package that has %s", in_words(names, 3));
+}
+
+const char *reinstall_command(const struct library *library)
+{
+    const struct package *package = library->packages.items;
+    if (!package || *package->name == '-')
+        return NULL;
+    if (equal(package->manager, "conda"))
+        return format("conda install --force-reinstall %s",
+                      shell_word(format("%s=%s", package->name, package->version)));
+    return format("%s --no-deps %s",
+                  equal(package->manager, "uv") ? "uv pip install --reinstall --no-cache"
+                                                : "pip install --force-reinstall --no-cache-dir",
+                  shell_word(format("%s==%s", package->name, package->version)));
+}

@@ -1,0 +1,16 @@
+/* How to install a GPU library in the user's own kind of environment. */
+#pragma once
+
+#include "model/findings.h"
+
+/* Adds the fixes that install these libraries: first for the package manager that the process runs from. */
+void fix_by_installing(struct finding *finding, const struct process *process, strings names);
+
+/* "pip install --force-reinstall ...", or NULL if no package owns the file. */
+const char *reinstall_command(const struct library *library);
+
+/* "pip", "uv pip" or "conda": the installer that the process's packages came from. */
+const char *installer_of(const struct process *process);
+
+/* The CUDA major that a library's name belongs to, or else that the process uses; or 0. */
+int cuda_major_for(const struct process *process, const char *name);

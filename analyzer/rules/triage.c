@@ -1,0 +1,246 @@
+/* Decides which failures and failed loads matter. The literal first failure of a run is rarely its cause. */
+#include "rules/rules.h"
+
+#include "cudatrace/format.h"
+#include "rules/knowledge.h"
+
+#define DISMISSALS_MAX 200
+#define PROBLEMS_MAX 200
+#define GPU_LOADS_MAX 1000  /* more than any real trace holds */
+#define LOADS_WHILE_DYING 2 /* Python imports a module or two to print a traceback */
+
+/* Calls that programs make in order to learn something, or to tidy up, where this result is an answer. Taken from the
+ * driver API's documentation and from healthy runs of PyTorch, NCCL, JAX, CuPy and cuda-bindings. */
+static const struct {
+    const char *calls;
+    int code;
+    const char *why;
+} probes[] = {
+    {"cuGetProcAddress* cudaGetDriverEntryPoint* cuGetExportTable", 1, "it asks whether the driver has a function"},
+    {"cuGetProcAddress* cudaGetDriverEntryPoint*", 500, "it asks whether the driver has a function"},
+    {"cuCtxGet* cuCtxPop* cuStreamGetCtx* cuPointerGet* cuStreamIsCapturing*", 201,
+     "it asks whether there is a context"},
+    {"cuCtxGet* cuDevicePrimaryCtxGetState cuDeviceGetCount", 3, "it asks whether the driver has been started"},
+    {"cu*PointerGetAttribute* cuMemGetAddressRange* cuMemRetainAllocationHandle cu*HostGet*", 1,
+     "it asks what a pointer is"},
+    {"cuMemGetAddressRange*", 500, "it asks what a pointer is"},
+    {"cu*DeviceGetAttribute cu*FuncGet* cuKernelGet*", 1, "it asks for something that may not exist"},
+    {"cuModuleGet* cuLibraryGet*", 500, "it asks whether a symbol exists"},
+    {"cuCtxEnablePeerAccess cudaDeviceEnablePeerAccess", 704, "peer access was already on"},
+    {"cuCtxDisablePeerAccess cudaDeviceDisablePeerAccess", 705, "peer access was already off"},
+    {"cuMemHostRegister* cudaHostRegister", 712, "the memory was already pinned"},
+    {"cuDevicePrimaryCtxSetFlags* cudaSetDeviceFlags", 708, "the device was already in use"},
+    {"*Free* *Destroy* *Unload *Release* *Unregister", 201, "its context was already gone"},
+    {"*Free* *Destroy* *Unload *Release* *Unregister", 709, "its context was already gone"},
+};
+
+static void dismiss(struct inquiry *inquiry, const char *what, const char *why)
+{
+    if (inquiry->report->dismissed.count < DISMISSALS_MAX)
+        *list_add(&inquiry->report->dismissed) = (struct dismissal){what, why};
+}
+
+static const char *probe_reason(const struct process *process, const struct failure *failure)
+{
+    /* After a fork, "not initialised" is the fault itself. */
+    if (failure->code == NOT_INITIALIZED && process->forked && process->init_pid)
+        return NULL;
+    for (size_t i = 0; i < COUNT(probes); i++) {
+        if (failure->code == probes[i].code && matches(failure->api, probes[i].calls))
+            return probes[i].why;
+    }
+    return NULL;
+}
+
+/* NVIDIA's libraries carry kernels for every GPU, and look each of them up. */
+static bool is_foreign_kernel_lookup(const struct failure *failure)
+{
+    if (failure->code != NO_BINARY_FOR_GPU || matches(failure->api, "*Launch*"))
+        return false;
+    each (frame, failure->stack.native) {
+        if (frame->module && (matches(base_name(frame->module), "libnccl*") || contains(frame->function, "nccl")))
+            return true;
+    }
+    return false;
+}
+
+/* Failures that lose the program's work, whether or not it notices. */
+static bool always_matters(const struct failure *failure)
+{
+    return equal(failure->api, "cuInit") || is_sticky(failure->code) || is_code_failure(failure->code) ||
+           matches(failure->api, "cuLaunch* cudaLaunch* __cudaLaunch*") || failure->code == STUB_LIBRARY ||
+           failure->code == INSUFFICIENT_DRIVER;
+}
+
+/* Why a failure is harmless however the process ended, or NULL. `outer` is the outermost call that it made fail. */
+static const char *harmless_reason(const struct process *process, const struct failure *failure,
+                                   const struct failure *outer)
+{
+    const struct failure *top = outer ? outer : failure;
+    if (is_sticky(failure->code))
+        return NULL;
+    if (top->within && !equal(top->within, process->end.in_call))
+        return format("%s, which made the call, succeeded", top->within);
+    if (top->recovered && !matches(top->api, "cuda*LastError *Synchronize*"))
+        return "the same operation succeeded later";
+    if (is_foreign_kernel_lookup(failure))
+        return "NCCL looks up kernels that are meant for other GPUs";
+    return NULL;
+}
+
+static bool used_gpu_after(const struct process *process, size_t order)
+{
+    return process->last_launch > order;
+}
+
+struct candidate {
+    const struct failure *failure, *outer;
+};
+
+static void triage_failures(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    const struct failure *first = process->failures.items;
+    size_t count = process->failures.count;
+    const struct failure **outermost = allocate(count * sizeof(void *));
+    for (size_t i = count; i-- > 0;) {
+        const struct failure *cause = failure_by_id(process, first[i].cause_id);
+        if (cause)
+            outermost[cause - first] = outermost[i] ? outermost[i] : &first[i];
+    }
+
+    struct candidate fatal = {0}, suspect = {0};
+    int previous_code = 0;
+    each (failure, process->failures) {
+        const struct failure *outer = outermost[failure - first];
+        bool is_echo = matches(failure->api, "cuda*LastError") && (previous_code || failure->cause_id);
+        previous_code = failure->code;
+        if (failure_by_id(process, failure->cause_id) || is_echo)
+            continue;
+        const char *why = harmless_reason(process, failure, outer);
+        const char *probe = probe_reason(process, outer ? outer : failure);
+        bool went_on = used_gpu_after(process, failure->order);
+        if (!why && probe && (went_on || !ended_badly(process) || process->init_order > failure->order))
+            why = probe;
+        if (!why && fatal.failure)
+            why = format("it came after %s failed", fatal.failure->api);
+        if (!why && !probe && (always_matters(failure) || !went_on)) {
+            fatal = (struct candidate){failure, outer};
+        } else if (!why && ended_badly(process)) {
+            suspect = (struct candidate){failure, outer};
+        } else {
+            if (!why && !inquiry->survived)
+                inquiry->survived = failure;
+            dismiss(inquiry, failure_text(failure), why ? why : "the program went on using the GPU");
+        }
+    }
+    inquiry->carried_on = !fatal.failure && suspect.failure;
+    inquiry->failure = inquiry->carried_on ? suspect.failure : fatal.failure;
+    inquiry->outer = inquiry->carried_on ? suspect.outer : fatal.outer;
+}
+
+/* A library of the same stem that the process took after asking for this one in vain. */
+static const char *taken_instead(const struct process *process, const char *name, size_t order)
+{
+    const char *stem = library_stem(name), *pattern = format("%s.so", stem);
+    each (library, process->libraries) {
+        if (library->order > order && starts_with(base_name(library->found_at), pattern))
+            return base_name(library->found_at);
+    }
+    each (reuse, process->reuses) {
+        if (reuse->order > order && starts_with(base_name(reuse->name), pattern))
+            return base_name(reuse->name);
+    }
+    return NULL;
+}
+
+static bool started_after_all(const struct inquiry *inquiry, const struct failed_load *load)
+{
+    each (other, inquiry->run->processes) {
+        if ((*other)->libraries.count && (*other)->start_ns > inquiry->process->start_ns && (*other)->command.count &&
+            equal(base_name((*other)->command.items[0]), base_name(load->name)) &&
+            equal(library_path(*other), library_path(inquiry->process)))
+            return true;
+    }
+    return false;
+}
+
+static bool lacks_essential_library(const struct failed_load *load)
+{
+    each (need, load->problems) {
+        if (need->kind != LIBRARY_OTHER && !need->behind_copy && !is_optional_library(base_name(need->name)))
+            return true;
+    }
+    return false;
+}
+
+static bool is_last_event(const struct process *process, const struct failed_load *load)
+{
+    size_t libraries_after = 0;
+    each (library, process->libraries)
+        libraries_after += library->order > load->order;
+    return load == &process->failed_loads.items[process->failed_loads.count - 1] && process->init_order < load->order &&
+           libraries_after <= LOADS_WHILE_DYING;
+}
+
+/* Why a failed load is harmless, or NULL. */
+static const char *harmless_load(const struct inquiry *inquiry, const struct failed_load *load)
+{
+    const struct process *process = inquiry->process;
+    if (load->startup)
+        return started_after_all(inquiry, load) ? "the program started all the same" : NULL;
+    if (!load->gpu)
+        return "it has nothing to do with the GPU";
+    const char *substitute = taken_instead(process, load->name, load->order);
+    if (substitute)
+        return format("%s was loaded afterwards", substitute);
+    if (matches(load->name, "libcudnn_*.so.*.*"))
+        return "cuDNN goes on to ask for a shorter name";
+    if (matches(load->name, "libcuda.so*") && matches(load->requester, "*/libcublas*") && !inquiry->failure)
+        return "cuBLAS looks for the driver as soon as it is loaded, and no call needed it";
+    bool went_on = used_gpu_after(process, load->order) || process->last_context > load->order;
+    bool is_gpu_backend = matches(base_name(load->name), "libonnxruntime_providers_cuda.so libggml-cuda.so*");
+    if (went_on && !is_gpu_backend)
+        return "the program went on to use the GPU";
+    /* What programs can do without is blamed only if it is the last thing that happened before a bad end. */
+    bool is_last_straw =
+        ended_badly(process) && is_last_event(process, load) && !inquiry->failure && !inquiry->problems.count;
+    if (!is_gpu_backend && !is_last_straw &&
+        (is_optional_library(base_name(load->name)) || !lacks_essential_library(load)))
+        return "the program did without it";
+    return NULL;
+}
+
+static bool is_known_problem(const struct inquiry *inquiry, const struct need *need)
+{
+    each (problem, inquiry->problems) {
+        if (problem->need && equal(base_name(problem->need->name), base_name(need->name)))
+            return true;
+    }
+    return false;
+}
+
+static void triage_loads(struct inquiry *inquiry)
+{
+    size_t examined = 0;
+    each (load, inquiry->process->failed_loads) {
+        examined += load->gpu || load->startup;
+        if (inquiry->problems.count >= PROBLEMS_MAX || examined > GPU_LOADS_MAX)
+            return;
+        const char *why = harmless_load(inquiry, load);
+        if (why)
+            dismiss(inquiry, format("%s could not be loaded", load->name), why);
+        else if (!load->problems.count)
+            *list_add(&inquiry->problems) = (struct problem){load, NULL};
+        each (need, load->problems) {
+            if (!why && !is_known_problem(inquiry, need))
+                *list_add(&inquiry->problems) = (struct problem){load, need};
+        }
+    }
+}
+
+void triage(struct inquiry *inquiry)
+{
+    triage_failures(inquiry);
+    triage_loads(inquiry);
+}

@@ -1,0 +1,33 @@
+/* What must hold of the ELF and fat binary readers for any input. Shared by the fuzzers and the property tests. */
+#pragma once
+
+#include "facts/elf_file.h"
+#include "facts/fatbin.h"
+
+static inline struct source source_of(const void *bytes, size_t size)
+{
+    return (struct source){.file = -1, .memory = bytes, .trusted = true, .size = size};
+}
+
+static inline bool elf_reader_holds(const void *bytes, size_t size)
+{
+    struct elf_file elf;
+    Elf64_Shdr section;
+    char text[64];
+    struct elf_lookup lookup = {0x20000, 0};
+    elf_parse(&elf, source_of(bytes, size));
+    for (size_t i = 0; elf_dynamic_string(&elf, DT_NEEDED, i, text, sizeof text); i++)
+        ;
+    elf_section(&elf, ".nv_fatbin", &section);
+    elf_find_functions(&elf, &lookup, 1);
+    elf_defines(&elf, "cuInit");
+    return strlen(text) < sizeof text && (elf.defect != ELF_SOUND || elf.needed_size <= size);
+}
+
+static inline bool fatbin_reader_holds(const void *bytes, size_t size)
+{
+    struct source source = source_of(bytes, size);
+    struct image image;
+    bool found = image_read(&source, &image);
+    return image.count <= IMAGE_TARGETS_MAX && (found || !image.count);
+}

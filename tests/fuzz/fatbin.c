@@ -1,0 +1,8 @@
+#include "fuzz/binary.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    if (!fatbin_reader_holds(bytes, size))
+        __builtin_trap();
+    return 0;
+}

@@ -1,0 +1,45 @@
+/* What must hold of the analyzer for any input. Shared by the fuzzer and the property test. */
+#pragma once
+
+#include "model/reader.h"
+#include "report/report.h"
+#include "rules/diagnose.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+static inline bool reports_hold(struct run *run)
+{
+    char *text = NULL, *json = NULL;
+    size_t size;
+    run_arrange(run);
+    struct report report = diagnose(run);
+    FILE *out = open_memstream(&text, &size);
+    render_text(out, &report, (struct style){.verbose = true});
+    render_libraries(out, run);
+    fclose(out);
+    out = open_memstream(&json, &size);
+    render_json(out, &report);
+    fclose(out);
+    json_t *parsed = json_loads(json, 0, NULL);
+    bool holds = parsed && !strpbrk(text, "\033\r\a\b");
+    each (process, run->processes)
+        holds &= !((*process)->damage && report.verdict == HEALTHY);
+    json_decref(parsed);
+    free(text);
+    free(json);
+    return holds;
+}
+
+/* Input is either refused with a reason, or gives valid JSON and text without control characters. A damaged trace is
+ * never healthy. */
+static inline bool analyzer_holds(const void *bytes, size_t size)
+{
+    struct run run = {0};
+    FILE *file = size ? fmemopen((void *)bytes, size, "rb") : fopen("/dev/null", "rb");
+    struct read_result result = read_trace(file, "sample", false, &run.processes);
+    fclose(file);
+    bool holds = result.error ? !run.processes.count : reports_hold(&run);
+    memory_release();
+    return holds;
+}

@@ -1,0 +1,145 @@
+"""What the scenarios share: where the parts are, how to build small programs, and how to read a result."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DEPS = ROOT / ".deps"
+SHIM = ROOT / "build/libcudatrace.so"
+CLI = ROOT / "build/cudatrace"
+PROGRAMS = ROOT / "build/programs"
+SOURCES = ROOT / "tests/programs"
+FIXTURES = ROOT / "tests/fixtures"
+PYTHON = "/usr/bin/python3"
+
+# NVIDIA's real libraries.
+DRIVER = DEPS / "driver-590/cuda-compat"
+OLD_DRIVER = DEPS / "driver-575/cuda-compat"
+STUB = DEPS / "driver-stub/targets/x86_64-linux/lib/stubs/libcuda.so"
+CUDA_10 = DEPS / "cuda-10.0/lib"
+RUNTIMES = {
+    10: CUDA_10 / "libcudart.so.10.0",
+    11: DEPS / "cuda-11.8/nvidia/cuda_runtime/lib/libcudart.so.11.0",
+    12: DEPS / "cuda-12.9/nvidia/cuda_runtime/lib/libcudart.so.12",
+    13: DEPS / "cuda-13.2/nvidia/cu13/lib/libcudart.so.13",
+}
+
+HAS_GPU = Path("/proc/driver/nvidia/version").exists()
+
+
+def execute(command, env=None, **options):
+    options = {"capture_output": True, "text": True, "errors": "replace", "timeout": 300, **options}
+    env = None if env is None else {name: str(value) for name, value in env.items() if value is not None}
+    return subprocess.run([str(word) for word in command], env=env, check=False, **options)
+
+
+def cudatrace(*arguments, **options):
+    return execute([CLI, *arguments], **options)
+
+
+def compile_c(output, source, *flags, compiler="gcc"):
+    """Builds a file of tests/programs, or a snippet. A name with .so in it becomes a library."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    shared = ["-shared", "-fPIC", f"-Wl,-soname,{output.name}"] if ".so" in output.name else []
+    from_file = isinstance(source, Path)
+    inputs = [source] if from_file else ["-xc++" if compiler == "g++" else "-xc", "-", "-xnone"]
+    command = [
+        compiler,
+        "-D_GNU_SOURCE",
+        "-o",
+        output,
+        *shared,
+        *inputs,
+        "-Wl,--no-as-needed",
+        *flags,
+        "-ldl",
+        "-pthread",
+    ]
+    built = execute(command, {"PATH": os.environ["PATH"]}, input=None if from_file else source)
+    assert built.returncode == 0, built.stderr
+    return output
+
+
+@dataclass
+class Report:
+    """The JSON that `cudatrace analyze` prints, and its exit status."""
+
+    status: int
+    json: dict
+
+    @property
+    def verdict(self):
+        return self.json["verdict"]
+
+    @property
+    def findings(self):
+        return self.json["findings"]
+
+    @property
+    def ids(self):
+        """Of the errors and warnings, in order."""
+        return [finding["id"] for finding in self.findings if finding["severity"] != "note"]
+
+    @property
+    def notes(self):
+        return [finding["id"] for finding in self.findings if finding["severity"] == "note"]
+
+    @property
+    def cause(self):
+        assert (self.verdict, self.status) == ("failed", 1), self.findings
+        assert self.findings[0]["severity"] == "error"
+        return self.findings[0]
+
+    @property
+    def first_failure(self):
+        return next((process["first_failure"] for process in self.json["processes"] if process["first_failure"]), None)
+
+    @property
+    def libraries(self):
+        return {library["soname"]: library for process in self.json["processes"] for library in process["libraries"]}
+
+
+def analyze(*paths):
+    result = cudatrace("analyze", "--format", "json", *paths)
+    assert result.returncode in (0, 1, 3), result.stderr
+    return Report(result.returncode, json.loads(result.stdout))
+
+
+def words_of(finding):
+    """Everything that a finding says."""
+    fixes = [fix["text"] for fix in finding["fixes"]]
+    return "\n".join([finding["summary"], finding["location"] or "", *finding["evidence"], *fixes])
+
+
+def read_records(path):
+    unpacked = execute(["zstd", "-dc", path])
+    assert unpacked.returncode == 0, unpacked.stderr
+    return [json.loads(line) for line in unpacked.stdout.split("\n") if line]
+
+
+def write_records(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@dataclass
+class Traced:
+    """A finished command, and the directory of its traces."""
+
+    result: subprocess.CompletedProcess
+    directory: Path
+
+    @property
+    def files(self):
+        return sorted(self.directory.glob("cudatrace-*.jsonl.zst"))
+
+    @property
+    def report(self):
+        return analyze(self.directory)
+
+    def records(self, kind=None):
+        return [record for file in self.files for record in read_records(file) if kind in (None, record["type"])]

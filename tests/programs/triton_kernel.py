@@ -1,0 +1,8 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def double(pointer, size: tl.constexpr):
+    offsets = tl.arange(0, size)
+    tl.store(pointer + offsets, 2 * tl.load(pointer + offsets))

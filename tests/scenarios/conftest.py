@@ -1,0 +1,78 @@
+"""Scenarios run NVIDIA's real libraries on a machine without a GPU, inside a bubblewrap sandbox.
+
+The sandbox has a private /dev, since a driver run as root creates device nodes, and hides the machine's own toolkits.
+"""
+
+import functools
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import CLI, HAS_GPU, SHIM, Traced, execute
+
+HIDDEN = ["/usr/local", "/opt", "/etc/ld.so.conf.d"]
+
+
+@functools.cache
+def sandbox_fault():
+    if HAS_GPU or list(Path("/usr/lib/x86_64-linux-gnu").glob("libcuda*.so*")):
+        return "needs a machine without a GPU or a system-wide CUDA"
+    tried = execute(["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "true"])
+    return tried.returncode and f"bubblewrap cannot make a sandbox here: {tried.stderr.strip()}"
+
+
+class Box:
+    def __init__(self, path):
+        self.path = path
+        self.mounts = []
+        self.env = {"PATH": "/usr/bin:/bin", "HOME": path}
+        self.numbers = itertools.count()
+        self.local = path / "usr-local"
+        self.local.mkdir()
+
+    def install(self, library, directory, name=None):
+        """Copies a real library and the links to it. Returns the directory as the sandbox sees it."""
+        target = self.local / directory
+        target.mkdir(parents=True, exist_ok=True)
+        real = library.resolve()
+        shutil.copyfile(real, target / (name or real.name))
+        if not name and library.name != real.name:
+            (target / library.name).symlink_to(real.name)
+        return f"/usr/local/{directory}"
+
+    def execute(self, command, env=None, **options):
+        hide = [
+            word
+            for path in HIDDEN
+            if Path(path).is_dir() and not SHIM.is_relative_to(path)
+            for word in ("--tmpfs", path)
+        ]
+        sandbox = ["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", *hide, "--bind", self.local, "/usr/local"]
+        sandbox += ["--ro-bind", "/dev/null", "/etc/ld.so.cache", *self.mounts, "--chdir", self.path, "--clearenv"]
+        for name, value in (self.env | (env or {})).items():
+            sandbox += [] if value is None else ["--setenv", name, value]
+        return execute([*sandbox, *command], **options)
+
+    def new_directory(self):
+        return self.path / f"traces-{next(self.numbers)}"
+
+    def trace(self, *command, env=None, wrapper=(), **options):
+        """With a bare LD_PRELOAD."""
+        directory = self.new_directory()
+        settings = {"LD_PRELOAD": SHIM, "CUDATRACE_DIR": directory, "CUDATRACE_QUIET": 1} | (env or {})
+        assignments = [f"{name}={value}" for name, value in settings.items() if value is not None]
+        return Traced(self.execute([*wrapper, "env", *assignments, *command], **options), directory)
+
+    def run(self, *command, env=None, options=(), **others):
+        """With `cudatrace run`."""
+        directory = self.new_directory()
+        return Traced(self.execute([CLI, "run", "-o", directory, *options, "--", *command], env, **others), directory)
+
+
+@pytest.fixture
+def box(tmp_path):
+    if sandbox_fault():
+        pytest.skip(sandbox_fault())
+    yield Box(tmp_path)
+    shutil.rmtree(tmp_path / "usr-local")

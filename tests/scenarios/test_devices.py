@@ -1,0 +1,168 @@
+"""The real driver finds no device.
+
+The machine has no GPU, so a host that has one is SIMULATED by mounting made-up files over /proc/driver and
+/sys/bus/pci. The driver, its failure, the device nodes and the cgroup are real.
+"""
+
+import os
+import stat
+from pathlib import Path
+
+import pytest
+from harness import DRIVER, PROGRAMS, compile_c, words_of
+
+DEVICE_CGROUPS = Path("/sys/fs/cgroup/devices")
+NODES = {"nvidiactl": 255, "nvidia0": 0}
+
+
+@pytest.fixture(autouse=True)
+def real_driver(box):
+    box.env["LD_LIBRARY_PATH"] = DRIVER
+
+
+def mount_files(box, place, files):
+    if not Path(place).is_dir():
+        pytest.skip(f"this kernel has no {place} to mount over")
+    root = box.path / place.replace("/", "-")
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content + "\n")
+    box.mounts += ["--ro-bind", root, place]
+    return root
+
+
+def simulate_module(box):
+    version = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  590.48.01  Mon Dec  8 2025"
+    mount_files(
+        box, "/proc/driver", {"nvidia/version": version, "nvidia/gpus/0000:01:00.0/information": "Model: \t Tesla T4"}
+    )
+
+
+def simulate_pci_gpu(box, driver=None):
+    root = mount_files(box, "/sys/bus/pci/devices", {"0000:01:00.0/vendor": "0x10de", "0000:01:00.0/class": "0x030200"})
+    if driver:
+        (root / "0000:01:00.0/driver").symlink_to(f"../../drivers/{driver}")
+
+
+def add_nodes(box, mode=0o666, owner=(0, 0)):
+    for name, minor in NODES.items():
+        try:
+            os.mknod(box.path / name, stat.S_IFCHR, os.makedev(195, minor))
+        except PermissionError:
+            pytest.skip("making a device node needs root")
+        os.chown(box.path / name, *owner)
+        os.chmod(box.path / name, mode)
+        box.mounts += ["--dev-bind", box.path / name, f"/dev/{name}"]
+
+
+def without_privileges(box):
+    box.mounts += ["--cap-drop", "ALL"]
+
+
+def test_no_gpu_on_machine(box):
+    report = box.trace(PROGRAMS / "sum").report
+    assert report.ids == ["no-gpu-on-machine"]
+    failure = report.first_failure
+    assert [failure[key] for key in ("domain", "api", "code", "name")] == [
+        "driver",
+        "cuInit",
+        100,
+        "CUDA_ERROR_NO_DEVICE",
+    ]
+    functions = [frame["function"] for frame in failure["stack"]]
+    assert functions.index("cudaGetDeviceCount") < functions.index("demo::sum_on_gpu(int)") < functions.index("main")
+
+
+def test_quiet_fallback_to_the_cpu_has_failed(box):
+    traced = box.trace(PROGRAMS / "sum", "--no-checks")
+    assert (traced.result.returncode, traced.report.verdict) == (0, "failed")
+
+
+@pytest.mark.parametrize(
+    ("holder", "advice"), [(None, "modprobe nvidia"), ("nouveau", "blacklist nouveau"), ("vfio-pci", "release the GPU")]
+)
+def test_kernel_module_not_loaded(box, holder, advice):
+    simulate_pci_gpu(box, holder)
+    report = box.trace(PROGRAMS / "sum").report
+    assert report.ids == ["kernel-module-not-loaded"]
+    assert advice in report.cause["fixes"][0]["text"]
+
+
+@pytest.mark.parametrize("has_library", [True, False])
+def test_container_gpu_not_injected(box, has_library):
+    simulate_module(box)
+    without_privileges(box)
+    env = {"KUBERNETES_SERVICE_HOST": "set"} | ({} if has_library else {"LD_LIBRARY_PATH": ""})
+    report = box.trace(PROGRAMS / "sum", env=env).report
+    assert report.ids == ["container-gpu-not-injected"]
+    assert "nvidia.com/gpu" in report.cause["fixes"][0]["text"]
+
+
+def test_container_without_the_compute_capability(box):
+    simulate_module(box)
+    add_nodes(box)
+    env = {"container": "docker", "LD_LIBRARY_PATH": "", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+    assert (
+        "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+        in box.trace(PROGRAMS / "sum", env=env).report.cause["fixes"][0]["text"]
+    )
+
+
+def test_device_node_permissions(box):
+    simulate_module(box)
+    add_nodes(box, 0o660, (4321, 44))
+    without_privileges(box)
+    traced = box.trace(PROGRAMS / "sum", env={"container": "docker"})
+    assert traced.report.ids == ["device-node-permissions"]
+    assert "--group-add 44" in words_of(traced.report.cause)
+    assert {"call": "open", "errno": 13, "path": "/dev/nvidiactl"} in traced.records("failure")[0]["syscalls"]
+
+
+@pytest.fixture
+def denying_cgroup():
+    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()).get("devices", "")
+    group = DEVICE_CGROUPS / own.lstrip("/") / f"cudatrace-test-{os.getpid()}"
+    if not os.access(group.parent / "devices.deny", os.W_OK):
+        pytest.skip("needs a writable version 1 devices cgroup")
+    group.mkdir()
+    (group / "devices.deny").write_text("c 195:* rw")
+    yield ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"]
+    group.rmdir()
+
+
+def test_cgroup_device_denied(box, denying_cgroup):
+    simulate_module(box)
+    add_nodes(box)
+    report = box.trace(PROGRAMS / "sum", wrapper=denying_cgroup).report
+    assert report.ids == ["cgroup-device-denied"]
+    assert "privileged" not in words_of(report.cause)
+
+
+def test_mask_set_by_the_program_has_no_environment_fix(box):
+    simulate_module(box)
+    add_nodes(box)
+    source = '#include <stdlib.h>\nint cuInit(unsigned); int main(void) { setenv("CUDA_VISIBLE_DEVICES", "3", 1); return cuInit(0); }'
+    cause = box.trace(compile_c(box.path / "masks", source, DRIVER / "libcuda.so.1")).report.cause
+    assert cause["id"] == "visible-devices-mask"
+    assert "the program set that itself" in words_of(cause)
+    assert [fix["env"] for fix in cause["fixes"]] == [{}]
+
+
+def test_mask_is_not_the_cause_where_there_is_no_gpu(box):
+    report = box.trace(PROGRAMS / "sum", env={"CUDA_VISIBLE_DEVICES": ""}).report
+    assert report.ids == ["no-gpu-on-machine", "visible-devices-mask"]
+
+
+def test_nothing_is_guessed_when_every_check_passes(box):
+    simulate_module(box)
+    add_nodes(box)
+    report = box.trace(PROGRAMS / "sum", env={"CUDA_VISIBLE_DEVICES": "0"}).report
+    assert report.ids == ["unexplained-failure"]
+    assert "the kernel module is loaded; the device nodes can be opened" in words_of(report.cause)
+
+
+@pytest.mark.parametrize("program", ["sum-asan", "sum-static-asan"])
+def test_asan_is_not_blamed_for_a_missing_gpu(box, program):
+    traced = box.trace(PROGRAMS / program)
+    assert traced.records("machine")[0]["asan_gap_protected"]
+    assert traced.report.ids == ["no-gpu-on-machine"]

@@ -1,0 +1,16 @@
+"""Replays the traces that tests/gpu recorded on a real GPU."""
+
+import pytest
+from gpu.scenarios import SCENARIOS
+from harness import FIXTURES, analyze
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_recorded_scenario(scenario):
+    scenario.check(analyze(FIXTURES / scenario.name))
+
+
+def test_pytorch_libraries_have_the_versions_of_their_wheels():
+    libraries = analyze(FIXTURES / "healthy-pytorch").libraries
+    versions = {name: libraries[name]["version"] for name in ("libcudart.so.13", "libcublas.so.13", "libcudnn.so.9")}
+    assert versions == {"libcudart.so.13": "13.0.96", "libcublas.so.13": "13.1.0.3", "libcudnn.so.9": "9.19.0.56"}

@@ -1,0 +1,87 @@
+# The programs that the tests trace, the Criterion suites, and the goals that run them.
+
+CUDA = .deps/cuda-13.2/nvidia/cu13
+NVCC = env -u LIBRARY_PATH $(CUDA)/bin/nvcc -allow-unsupported-compiler -Wno-deprecated-gpu-targets -L$(CUDA)/lib
+RUNTIME_11 = .deps/cuda-11.8/nvidia/cuda_runtime/lib/libcudart.so.11.0
+RUNTIME_12 = .deps/cuda-12.9/nvidia/cuda_runtime/lib/libcudart.so.12
+STATIC_11 = .deps/cuda-11-static/libcudart_static.a
+PROGRAMS = build/programs
+PYTEST = $(PYTHON) -m pytest -q -p no:cacheprovider
+
+EVERY_GPU = $(foreach arch,75 80 90 100 120,-gencode arch=compute_$(arch),code=sm_$(arch))
+ONLY_PTX = -gencode arch=compute_75,code=compute_75
+CODE_sum = $(EVERY_GPU)
+CODE_sum-ptx = $(ONLY_PTX)
+CODE_sum-sm75 = -gencode arch=compute_75,code=sm_75
+CODE_sum-sm121 = -gencode arch=compute_121,code=sm_121
+CODE_sum-asan = $(EVERY_GPU) -Xcompiler -fsanitize=address
+CODE_sum-static-asan = $(CODE_sum-asan) -Xcompiler -static-libasan
+CODE_mixed = -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a \
+             -gencode arch=compute_100f,code=sm_100f $(ONLY_PTX)
+SUMS = $(addprefix $(PROGRAMS)/,sum sum-ptx sum-sm75 sum-sm121 sum-asan sum-static-asan)
+
+$(SUMS): $(PROGRAMS)/%: tests/programs/sum.cu | .deps/demo.ready
+	@mkdir -p $(@D)
+	$(NVCC) $(CODE_$*) -o $@ $<
+
+$(PROGRAMS)/%: tests/programs/%.cu | .deps/demo.ready
+	@mkdir -p $(@D)
+	$(NVCC) $(EVERY_GPU) -o $@ $<
+
+$(PROGRAMS)/%.fatbin: tests/programs/sum.cu | .deps/demo.ready
+	@mkdir -p $(@D)
+	$(NVCC) $(CODE_$*) --fatbin -o $@ $<
+
+$(PROGRAMS)/sum.cubin $(PROGRAMS)/sum.ptx: $(PROGRAMS)/sum.%: tests/programs/sum.cu | .deps/demo.ready
+	@mkdir -p $(@D)
+	$(NVCC) -arch=sm_90 --$* -o $@ $<
+
+# New device code on an old runtime, which stands for a CUDA 11 program on a driver older than its toolkit.
+OLD_SUM = $(CC) -o $@ tests/programs/old_sum.c -DFATBIN='"$(filter %.fatbin,$^)"'
+$(PROGRAMS)/%-shared11: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/test.ready
+	cp $(RUNTIME_11) $(@D)
+	$(OLD_SUM) $(RUNTIME_11) -Wl,-rpath,'$$ORIGIN'
+$(PROGRAMS)/%-shared12: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/test.ready
+	cp $(RUNTIME_12) $(@D)
+	$(OLD_SUM) $(RUNTIME_12) -Wl,-rpath,'$$ORIGIN'
+$(PROGRAMS)/%-static11: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/gpu.ready
+	if [ -e $(STATIC_11) ]; then $(OLD_SUM) $(STATIC_11) -ldl -lrt -pthread; fi
+$(PROGRAMS)/stub.so: | .deps/test.ready
+	cp .deps/driver-stub/targets/x86_64-linux/lib/stubs/libcuda.so $@
+.SECONDARY:
+
+GPU_PROGRAMS = $(SUMS) $(addprefix $(PROGRAMS)/,sum-ptx-shared11 sum-ptx-shared12 sum-ptx-static11 sum-static11 misuse \
+               stub.so)
+TEST_PROGRAMS = $(addprefix $(PROGRAMS)/,sum sum-asan sum-static-asan mixed.fatbin sum.cubin sum.ptx)
+
+# The suites link the analyzer, and the parts of the recorder that are plain functions.
+UNIT_FLAGS = $(COMMON) -g -fsanitize=address,undefined -fno-sanitize-recover=all
+RECORDER_UNITS = $(addprefix preload/,facts/command.c facts/elf_file.c facts/fatbin.c facts/files.c facts/source.c \
+                 hooks/tables.c trace/record.c trace/sys.c trace/text.c)
+ANALYZER_UNITS = $(filter-out analyzer/cli/%,$(CLI_SOURCES))
+HEADERS = $(wildcard include/*/*.h analyzer/*/*.h preload/*/*.h tests/*/*.h tests/*/*/*.h)
+
+build/recorder-tests: $(wildcard tests/unit/recorder/*.c) $(RECORDER_UNITS) $(HEADERS) | .deps/test.ready
+	@echo "  LD $@"
+	@$(CC) $(UNIT_FLAGS) -Ipreload -Itests -o $@ $(filter %.c,$^) -ljansson -lcriterion
+
+build/analyzer-tests: $(wildcard tests/unit/analyzer/*.c) $(ANALYZER_UNITS) $(HEADERS) | .deps/test.ready
+	@echo "  LD $@"
+	@$(CC) $(UNIT_FLAGS) -Ianalyzer -Itests -o $@ $(filter %.c,$^) $(CLI_LIBRARIES) -lcriterion
+
+.PHONY: demo test gpu-programs test-gpu lint
+.deps/gpu.ready: | .deps/test.ready
+
+demo: all $(PROGRAMS)/sum
+	@scripts/demo
+
+test: all $(TEST_PROGRAMS) build/recorder-tests build/analyzer-tests
+	@scripts/test
+
+gpu-programs: all $(GPU_PROGRAMS)
+
+test-gpu: gpu-programs
+	$(PYTEST) tests/gpu
+
+lint: .deps/lint.ready .deps/test.ready
+	@SHIM_FLAGS='$(COMMON) $(SHIM_INCLUDES) --sysroot=$(SYSROOT)' CLI_FLAGS='$(CLI_FLAGS)' scripts/lint

@@ -1,0 +1,83 @@
+/* Which failure matters. The traces here are MADE UP, to reach orders of events that real programs rarely show. */
+#include "model/reader.h"
+#include "rules/diagnose.h"
+
+#include <criterion/criterion.h>
+
+#define STARTED "{'type':'header','format':1}\n{'type':'init','pid':1,'gpus':[{'major':9}]}\n"
+#define FAILURE(id, api, code, more)                                                                                   \
+    "{'type':'failure','domain':'driver','id':" #id ",'api':'" #api "','code':" #code more "}\n"
+#define LAUNCH "{'type':'launch'}\n"
+#define EXIT(status) "{'type':'end','how':'exit','status':" #status "}\n"
+
+static struct report report_of(const char *records)
+{
+    struct run *run = NEW(struct run);
+    const char *text = join(split(records, "'"), "\"");
+    FILE *file = fmemopen((void *)text, strlen(text), "r");
+    cr_assert_null(read_trace(file, "made-up", false, &run->processes).error);
+    fclose(file);
+    return diagnose(run);
+}
+
+static const char *first_failure(struct report report)
+{
+    return report.processes.items->first_failure ? report.processes.items->first_failure->api : "none";
+}
+
+Test(triage, a_probe_before_the_real_failure_is_passed_over)
+{
+    struct report report = report_of(STARTED FAILURE(1, cuGetProcAddress_v2, 1, ) FAILURE(2, cuMemcpy, 1, ) EXIT(1));
+    cr_assert_eq(report.verdict, FAILED);
+    cr_assert_str_eq(first_failure(report), "cuMemcpy");
+}
+
+Test(triage, a_failure_inside_a_call_that_succeeded_is_harmless)
+{
+    cr_assert_eq(report_of(STARTED FAILURE(1, cuLibraryGetKernel, 209, ",'within':'cudaFree'") EXIT(0)).verdict,
+                 HEALTHY);
+}
+
+Test(triage, the_inner_failure_is_the_first)
+{
+    struct report report = report_of(STARTED FAILURE(1, cuMemcpy, 1, ",'within':'cudaMemcpy'")
+                                         FAILURE(2, cudaMemcpy, 1, ",'cause':1") EXIT(1));
+    cr_assert_str_eq(first_failure(report), "cuMemcpy");
+    cr_assert_eq(report.findings.count, 1);
+}
+
+Test(triage, a_recovery_holds_only_until_the_failure_returns)
+{
+#define RECOVERED STARTED FAILURE(1, cuMemAlloc_v2, 2, ) "{'type':'update','id':1,'count':1,'recovered':true}\n"
+    cr_assert_eq(report_of(RECOVERED EXIT(0)).verdict, HEALTHY);
+    cr_assert_eq(report_of(RECOVERED "{'type':'update','id':1,'count':2}\n" EXIT(1)).verdict, FAILED);
+}
+
+Test(triage, a_failure_that_the_program_outlived_is_no_certain_cause)
+{
+    cr_assert_eq(report_of(STARTED FAILURE(1, cuMemcpy, 1, ) LAUNCH EXIT(0)).verdict, HEALTHY);
+    struct report report = report_of(STARTED FAILURE(1, cuMemcpy, 1, ) LAUNCH EXIT(1));
+    cr_assert_eq(report.verdict, INCONCLUSIVE);
+    cr_assert_eq(report.findings.items[0]->confidence, POSSIBLE);
+}
+
+Test(triage, a_lost_kernel_matters_whatever_follows)
+{
+    cr_assert_eq(report_of(STARTED FAILURE(1, cuLibraryGetKernel, 209, ) LAUNCH EXIT(0)).verdict, FAILED);
+}
+
+Test(verdict, is_not_healthy_where_something_went_unseen)
+{
+    cr_assert_eq(report_of(STARTED "{'type':'gap','reason':'profiled'}\n" EXIT(0)).verdict, INCONCLUSIVE);
+    cr_assert_eq(report_of(STARTED "{'type':'provider','traced':0}\n" EXIT(0)).verdict, INCONCLUSIVE);
+    cr_assert_eq(report_of(STARTED "{'type':'provider','traced':9,'untraced':1}\n").verdict, HEALTHY);
+}
+
+Test(verdict, a_killed_child_is_no_failure_but_a_killed_leader_is_no_health)
+{
+#define KILLED(parent)                                                                                                 \
+    "{'type':'header','format':1,'process':'b','parent':'" #parent "'}\n{'type':'end','how':'signal','signal':9}\n"
+#define PARENT "{'type':'header','format':1,'process':'a'}\n{'type':'init','pid':1}\n" EXIT(0)
+    cr_assert_eq(report_of(PARENT KILLED(a)).verdict, HEALTHY);
+    cr_assert_eq(report_of(PARENT KILLED(shell)).verdict, INCONCLUSIVE);
+}

@@ -1,0 +1,82 @@
+#include "facts/command.h"
+#include "facts/files.h"
+#include "hooks/tables.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+Test(text, formats_and_says_when_it_cuts)
+{
+    char text[48], tiny[4];
+    cr_assert(FORMAT(text, "%s %.*s %d %ld %lx", "a", 2, "bcd", -1, INT64_MIN, 255UL));
+    cr_assert_str_eq(text, "a bc -1 -9223372036854775808 ff");
+    cr_assert_not(FORMAT(tiny, "%s", "abcd"));
+    cr_assert_str_eq(tiny, "abc");
+}
+
+Test(text, patterns_match_whole_names)
+{
+    cr_assert(text_matches_any("libcuda.so* lib*blas*", "libcublasLt.so.13"));
+    cr_assert(text_matches_any("a* b", "a b"));
+    cr_assert_not(text_matches_any("libcuda.so* PATH", "libcudart.so"));
+    cr_assert_not(text_matches_any("PATH HOME", "PATH HOME"));
+    cr_assert_not(text_matches_any("PATH HOME", ""));
+}
+
+Test(files, real_path_agrees_with_libc)
+{
+    const char *const paths[] = {"/lib64/ld-linux-x86-64.so.2", "./preload/../Makefile", "/bin//sh",
+                                 ".deps/driver-590/cuda-compat/libcuda.so.1"};
+    char real[PATH_BYTES];
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
+        cr_assert(file_real_path(paths[i], real));
+        cr_assert_str_eq(real, realpath(paths[i], NULL));
+    }
+    cr_assert_not(file_real_path("no/such", real));
+    cr_assert_str_eq(real, "no/such");
+}
+
+static const char *kept_of(char *const *arguments)
+{
+    static struct command command;
+    command_copy(&command, arguments, false);
+    for (size_t i = 0; i + 1 < command.size; i++)
+        command.words[i] = command.words[i] ? command.words[i] : ' ';
+    return command.words;
+}
+
+Test(command, keeps_names_and_hides_values)
+{
+    cr_assert_str_eq(kept_of((char *[]){"python", "-u", "a.py", "b.py", NULL}), "python -u a.py ...");
+    cr_assert_str_eq(kept_of((char *[]){"python", "-m", "vllm.serve", "--key=x", NULL}),
+                     "python -m vllm.serve --key=...");
+    cr_assert_str_eq(kept_of((char *[]){"python", "-c", "secret.py", "x.py", NULL}), "python -c ... ...");
+    cr_assert_str_eq(kept_of((char *[]){"python", "-W", "secret", "a.py", NULL}), "python -W ... a.py");
+    cr_assert_str_eq(kept_of((char *[]){"app", "secret", "--a b", "-1234", NULL}), "app ... ... ...");
+}
+
+static unsigned stack_words(int domain, int major, const char *name)
+{
+    for (struct row row = {0}; table_next(domain, major, &row);) {
+        if (equal(row.name, name))
+            return row.stack_words;
+    }
+    return 999;
+}
+
+Test(tables, know_the_stack_arguments_of_each_version)
+{
+    cr_assert_eq(stack_words(DOMAIN_DRIVER, 1, "cuLaunchKernel"), 5);
+    cr_assert_eq(stack_words(DOMAIN_DRIVER, 1, "cuIpcOpenMemHandle_v2"), 8, "a 64-byte handle, by value");
+    cr_assert_eq(stack_words(DOMAIN_RUNTIME, 10, "cudaLaunchKernel"), 2);
+    cr_assert_eq(stack_words(DOMAIN_RUNTIME, 13, "cudaThreadExit"), 999);
+    cr_assert_eq(stack_words(DOMAIN_RUNTIME, 14, "cudaMalloc"), 999);
+}
+
+Test(tables, know_both_numberings_of_the_runtime)
+{
+    cr_assert_eq(error_code("runtime-10.0", "cudaErrorNoDevice"), 38);
+    cr_assert_eq(error_code("runtime", "cudaErrorNoDevice"), 100);
+    cr_assert(error_matches("driver", 222, "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"));
+    cr_assert_not(error_matches("driver", 12345, "*"));
+}
