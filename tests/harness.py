@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ SHIM = ROOT / "build/libcudatrace.so"
 CLI = ROOT / "build/cudatrace"
 PROGRAMS = ROOT / "build/programs"
 SOURCES = ROOT / "tests/programs"
+TRAPS = SOURCES / "traps"
 FIXTURES = ROOT / "tests/fixtures"
 PYTHON = "/usr/bin/python3"
 
@@ -100,6 +102,11 @@ class Report:
     @property
     def libraries(self):
         return {library["soname"]: library for process in self.json["processes"] for library in process["libraries"]}
+
+
+def traps_of(name):
+    """The cases of a program in tests/programs/traps."""
+    return re.findall(r"TRAP\((\w+)\)", (TRAPS / f"{name}.c").read_text())
 
 
 def analyze(*paths):

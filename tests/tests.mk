@@ -69,8 +69,29 @@ build/analyzer-tests: $(wildcard tests/unit/analyzer/*.c) $(ANALYZER_UNITS) $(HE
 	@echo "  LD $@"
 	@$(CC) $(UNIT_FLAGS) -Ianalyzer -Itests -o $@ $(filter %.c,$^) $(CLI_LIBRARIES) -lcriterion
 
-.PHONY: demo test gpu-programs test-gpu lint
-.deps/gpu.ready: | .deps/test.ready
+FUZZ_FLAGS = $(COMMON) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Itests
+FUZZ_SECONDS = 60
+
+build/fuzz-elf build/fuzz-fatbin: build/fuzz-%: tests/fuzz/%.c $(RECORDER_UNITS) $(HEADERS) | .deps/fuzz.ready
+	clang $(FUZZ_FLAGS) -Ipreload -o $@ $(filter-out %/record.c,$(filter %.c,$^))
+
+build/fuzz-trace: tests/fuzz/trace.c $(ANALYZER_UNITS) $(HEADERS) | .deps/fuzz.ready
+	clang $(FUZZ_FLAGS) -Ianalyzer -o $@ $(filter %.c,$^) $(ZSTD) -ljansson
+
+$(PROGRAMS)/bench-calls: scripts/bench/calls.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -D_GNU_SOURCE $(WARNINGS) -o $@ $< -ldl -pthread
+
+$(PROGRAMS)/bench-startup: scripts/bench/startup.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -D_GNU_SOURCE $(WARNINGS) -o $@ $<
+
+$(PROGRAMS)/bench-gpu: scripts/bench/gpu.cu | .deps/demo.ready
+	@mkdir -p $(@D)
+	$(NVCC) -O2 $(EVERY_GPU) -o $@ $<
+
+.PHONY: demo test gpu-programs test-gpu bench-programs bench fuzz lint
+.deps/gpu.ready .deps/fuzz.ready: | .deps/test.ready
 
 demo: all $(PROGRAMS)/sum
 	@scripts/demo
@@ -82,6 +103,14 @@ gpu-programs: all $(GPU_PROGRAMS)
 
 test-gpu: gpu-programs
 	$(PYTEST) tests/gpu
+
+bench-programs: all $(addprefix $(PROGRAMS)/bench-,calls startup gpu)
+
+bench: bench-programs
+	python3 scripts/bench/bench.py
+
+fuzz: build/fuzz-trace build/fuzz-elf build/fuzz-fatbin $(TEST_PROGRAMS)
+	scripts/fuzz $(FUZZ_SECONDS)
 
 lint: .deps/lint.ready .deps/test.ready
 	@SHIM_FLAGS='$(COMMON) $(SHIM_INCLUDES) --sysroot=$(SYSROOT)' CLI_FLAGS='$(CLI_FLAGS)' scripts/lint

@@ -63,7 +63,7 @@ static bool take_line(const char *line, size_t length, bool whole, void *context
     if (parse->process && too_deep(line, length))
         parse->result.error = format("line %zu nests deeper than the limit of %d", parse->lines, NESTING_LIMIT);
     else if (too_many(parse))
-        parse->result.error = "it holds more records than the recorder can write";
+        parse->result.error = "it holds more records than the limit";
     if (parse->result.error)
         return false;
 

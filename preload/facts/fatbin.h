@@ -17,7 +17,7 @@ struct code_target {
 };
 
 struct image {
-    uint16_t count;
+    uint8_t count;
     bool partial; /* there may be targets that are not listed */
     struct code_target targets[IMAGE_TARGETS_MAX];
 };

@@ -56,9 +56,10 @@ static void put_identity(const char *real, const char *soname, enum library_kind
     const char *in_file = version_suffix(real), *in_soname = version_suffix(soname);
     bool owner_is_maker = owner_count == 1 &&
                           (kind == LIBRARY_FRAMEWORK || text_matches_any("nvidia* tensorrt* cutensor*", owners->name));
-    if (strlen(in_file) > strlen(in_soname) && after_prefix(in_file, in_soname))
-        put_version(in_file, "file");
-    else if (soname && equal(soname, "libcuda.so.1") && strchr(in_file, '.'))
+    /* The driver's file is named for its own version, which does not start like its SONAME's. */
+    bool file_says_more = strlen(in_file) > strlen(in_soname) &&
+                          (after_prefix(in_file, in_soname) || (kind == LIBRARY_NVIDIA && equal(in_soname, "1")));
+    if (file_says_more)
         put_version(in_file, "file");
     else if (owner_is_maker)
         put_version(owners->version, "package");

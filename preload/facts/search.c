@@ -60,7 +60,9 @@ void search_candidates(const struct search *search, bool (*visit)(const char *pa
         visit(path, "path", context);
         return;
     }
-    for (const struct asker *owner = asker; owner; program = owner, owner = owner->loader) {
+    while (program->loader)
+        program = program->loader;
+    for (const struct asker *owner = asker; owner; owner = owner->loader) {
         if (!asker->runpath && !owner->runpath && !try_list(&walk, owner->rpath, ":", owner->path, "RPATH"))
             return;
     }

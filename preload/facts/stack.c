@@ -68,7 +68,6 @@ static void name_frames(const struct stack *stack, size_t first, char names[][FU
         memcmp(elf.segments, module->segments, elf.segment_count * sizeof *elf.segments) == 0)
         elf_find_functions(&elf, lookups, count);
     for (size_t i = 0; i < count; i++) {
-        *names[frames[i]] = '\0';
         if (lookups[i].name)
             source_string(&elf.source, lookups[i].name, names[frames[i]], FUNCTION_NAME_BYTES);
     }
@@ -77,7 +76,7 @@ static void name_frames(const struct stack *stack, size_t first, char names[][FU
 
 void stack_put(const char *key, const struct stack *stack)
 {
-    char names[STACK_FRAMES_MAX][FUNCTION_NAME_BYTES];
+    char names[STACK_FRAMES_MAX][FUNCTION_NAME_BYTES] = {0};
     bool named[STACK_FRAMES_MAX] = {0};
     open_array(key);
     for (size_t i = 0; i < stack->count; i++) {

@@ -31,8 +31,8 @@ struct slot {
 
 struct provider {
     struct module *module;
-    int domain;
     const char *numbering;
+    int domain;
     int unloading_code; /* what every call returns once the process has begun to exit */
     uintptr_t base, start, end;
     struct slot *slots;

@@ -37,9 +37,18 @@ static struct action exchange(int number, const struct action *action)
     return previous;
 }
 
+static void wait_for_recorder(void *unused)
+{
+    (void)unused;
+}
+
+/* Returning runs the faulting instruction again. Another thread then meets the handler that the guard stood in for. */
 static void on_fault_while_recording(int number)
 {
-    stack_abandon();
+    if (!shim_inside() && shim_run_in_crash(wait_for_recorder, NULL))
+        return;
+    if (shim_inside())
+        stack_abandon();
     exchange(number, &(struct action){SIG_DFL});
 }
 
@@ -47,6 +56,10 @@ static void on_fault_while_recording(int number)
  * of the first one lies. */
 static void record_guarded(void *crash)
 {
+    static long crashed_pid;
+    if (crashed_pid == sys(getpid))
+        return;
+    crashed_pid = sys(getpid);
     const struct action guard = {on_fault_while_recording, SA_NODEFER | SA_RESTORER, signal_return, 0};
     struct action segv = exchange(SIGSEGV, &guard), bus = exchange(SIGBUS, &guard);
     uint64_t faults = 1UL << (SIGSEGV - 1) | 1UL << (SIGBUS - 1);

@@ -1,4 +1,4 @@
-"""The scenarios that need a GPU. test_live.py runs and records them; scenarios/test_fixtures.py replays their traces."""
+"""The scenarios that need a GPU. test_live.py runs and records them, and test_fixtures.py replays their traces."""
 
 from dataclasses import dataclass, field
 

@@ -9,8 +9,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import CLI, HAS_GPU, SHIM, Traced, execute
+from harness import CLI, HAS_GPU, SHIM, TRAPS, Traced, compile_c, execute
 
+NO_SUCH_TRAP = 99
 HIDDEN = ["/usr/local", "/opt", "/etc/ld.so.conf.d"]
 
 
@@ -64,6 +65,15 @@ class Box:
         assignments = [f"{name}={value}" for name, value in settings.items() if value is not None]
         return Traced(self.execute([*wrapper, "env", *assignments, *command], **options), directory)
 
+    def compare(self, *command, env=None, wrapper=(), scrub=lambda text: text):
+        """Runs a command without the shim and with it, and sees no difference. Returns the traced run."""
+        plain = self.trace(*command, env=(env or {}) | {"LD_PRELOAD": None}, wrapper=wrapper).result
+        traced = self.trace(*command, env=env, wrapper=wrapper)
+        assert plain.returncode != NO_SUCH_TRAP
+        seen = [(result.returncode, result.stdout, scrub(result.stderr)) for result in (plain, traced.result)]
+        assert seen[1] == seen[0]
+        return traced
+
     def run(self, *command, env=None, options=(), **others):
         """With `cudatrace run`."""
         directory = self.new_directory()
@@ -76,3 +86,18 @@ def box(tmp_path):
         pytest.skip(sandbox_fault())
     yield Box(tmp_path)
     shutil.rmtree(tmp_path / "usr-local")
+
+
+@pytest.fixture(scope="session")
+def trap(tmp_path_factory):
+    """Builds a program of tests/programs/traps, once for each set of flags."""
+
+    @functools.cache
+    def build(name, *flags):
+        directory = tmp_path_factory.mktemp(name)
+        compile_c(
+            directory / "plugins/libplugin.so", TRAPS / "plugin.c", *[flag for flag in flags if "sanitize" not in flag]
+        )
+        return compile_c(directory / name, TRAPS / f"{name}.c", "-Wl,-rpath,$ORIGIN/plugins", *flags)
+
+    return build

@@ -83,9 +83,10 @@ def test_run_of_a_static_program_says_that_it_saw_nothing(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
 def test_run_passes_on_signals(tmp_path, number):
-    script = (
-        f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(42)); print(flush=True); time.sleep(60)"
-    )
+    script = f"""import signal, sys, time
+signal.signal({number}, lambda *_: sys.exit(42))
+print(flush=True)
+for _ in range(600): time.sleep(0.1)"""
     with subprocess.Popen([CLI, "run", "-o", tmp_path, PYTHON, "-c", script], stdout=subprocess.PIPE) as launcher:
         launcher.stdout.readline()
         launcher.send_signal(number)

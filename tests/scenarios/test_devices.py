@@ -141,7 +141,9 @@ def test_cgroup_device_denied(box, denying_cgroup):
 def test_mask_set_by_the_program_has_no_environment_fix(box):
     simulate_module(box)
     add_nodes(box)
-    source = '#include <stdlib.h>\nint cuInit(unsigned); int main(void) { setenv("CUDA_VISIBLE_DEVICES", "3", 1); return cuInit(0); }'
+    source = """#include <stdlib.h>
+        int cuInit(unsigned);
+        int main(void) { setenv("CUDA_VISIBLE_DEVICES", "3", 1); return cuInit(0); }"""
     cause = box.trace(compile_c(box.path / "masks", source, DRIVER / "libcuda.so.1")).report.cause
     assert cause["id"] == "visible-devices-mask"
     assert "the program set that itself" in words_of(cause)

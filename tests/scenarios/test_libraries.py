@@ -151,7 +151,9 @@ def test_missing_dependency_is_named_and_not_its_dependent(box):
 
 
 def test_failed_load_is_seen_without_dlerror_or_exit(box):
-    source = '#include <dlfcn.h>\n#include <signal.h>\nint main(void) { dlopen("libcudart.so.12", RTLD_NOW); raise(SIGKILL); }'
+    source = """#include <dlfcn.h>
+        #include <signal.h>
+        int main(void) { dlopen("libcudart.so.12", RTLD_NOW); raise(SIGKILL); }"""
     assert box.trace(compile_c(box.path / "silent", source)).report.cause["id"] == "library-not-installed"
 
 

@@ -77,7 +77,7 @@ def test_arguments_in_registers_and_on_the_stack_are_decoded(box):
     source = """
 typedef struct { unsigned x, y, z; } dim3;
 int cudaLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *), cuModuleLoad(void *, const char *);
-int cuLaunchKernel(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void *, void *);
+int cuLaunchKernel(void *, int, int, int, int, int, int, int, void *, void *, void *);
 int main(void) {
     void *module;
     cuLaunchKernel((void *)0x10, 1, 2, 3, 4, 5, 6, 7, (void *)0x80, 0, 0);

@@ -1,0 +1,31 @@
+/* Calls fake_cuda.c. */
+#include "trap.h"
+
+struct handle {
+    long words[8];
+};
+
+int cuIpcOpenMemHandle_v2(long *sum, struct handle handle, unsigned flags), cuInit(unsigned flags);
+int cuTexRefSetMipmapLevelClamp(float *difference, float low, float high);
+long cuFromTheFuture(long, long, long, long, long, long, long, long),
+    cudaMalloc(long, long, long, long, long, long, long, long);
+
+static void known(void)
+{
+    long sum = 0;
+    float difference = 0;
+    SHOW(cuTexRefSetMipmapLevelClamp(&difference, 1.5F, 100.5F));
+    SHOW(errno);
+    SHOW(difference);
+    SHOW(cuIpcOpenMemHandle_v2(&sum, (struct handle){{1, 2, 3, 4, 5, 6, 7, 8}}, 9));
+    SHOW(sum);
+}
+
+static void future(void)
+{
+    SHOW(cuInit(0));
+    SHOW(cuFromTheFuture(1, 2, 3, 4, 5, 6, 7, 8));
+    SHOW(cudaMalloc(1, 2, 3, 4, 5, 6, 7, 8));
+}
+
+TRAPS(TRAP(known), TRAP(future))

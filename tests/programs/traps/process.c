@@ -1,0 +1,213 @@
+#include "trap.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+
+static driver_call *synchronise;
+static int stopping;
+
+static void *keep_failing(void *unused)
+{
+    while (!__atomic_load_n(&stopping, __ATOMIC_RELAXED))
+        synchronise(0);
+    return unused;
+}
+
+static void start_failing(pthread_t *thread)
+{
+    synchronise = driver_function("cuCtxSynchronize");
+    pthread_create(thread, NULL, keep_failing, NULL);
+}
+
+static int status_of(int child)
+{
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status;
+}
+
+static int through_vfork(char *const *command)
+{
+    int child = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork): it is what is being tested
+    if (child == 0) {
+        execv(command[0], command);
+        _exit(1);
+    }
+    return status_of(child);
+}
+
+static void children(void)
+{
+    pthread_t thread;
+    char *const command[] = {"/bin/sh", "-c", "exit 5", NULL}, *const absent[] = {"/absent", NULL};
+    long total = 0;
+    start_failing(&thread);
+    for (int i = 0; i < 20; i++) {
+        int child = fork();
+        if (child == 0)
+            _exit(synchronise(0));
+        total += status_of(child) + through_vfork(command) + through_vfork(absent);
+        posix_spawn(&child, command[0], NULL, NULL, command, environ);
+        total += status_of(child);
+        child = (int)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+        if (child == 0)
+            _exit(synchronise(0));
+        total += status_of(child);
+    }
+    __atomic_store_n(&stopping, 1, __ATOMIC_RELAXED);
+    pthread_join(thread, NULL);
+    SHOW(total);
+}
+
+static void exec_with_threads(void)
+{
+    pthread_t thread;
+    start_failing(&thread);
+    SHOW(execl("/absent", "absent", NULL));
+    SHOW(errno);
+    execle("/bin/sh", "sh", "-c", "echo $1 $2 $3 $4 $5 $A", "0", "1", "2", "3", "4", "5", NULL,
+           (char *[]){"A=a", NULL});
+}
+
+static void *fail_once(void *unused)
+{
+    synchronise(0);
+    return unused;
+}
+
+static long resident_kib(void)
+{
+    char text[128] = "";
+    int file = open("/proc/self/statm", O_RDONLY);
+    read(file, text, sizeof text - 1);
+    close(file);
+    return strtol(text + strcspn(text, " "), NULL, 10) * 4;
+}
+
+static void short_threads(void)
+{
+    synchronise = driver_function("cuCtxSynchronize");
+    on_threads(8, fail_once);
+    long before = resident_kib();
+    for (int i = 0; i < 600; i++)
+        on_threads(8, fail_once);
+    SHOW(resident_kib() - before < 2048);
+}
+
+static void descriptors(void)
+{
+    synchronise = driver_function("cuCtxSynchronize");
+    synchronise(0);
+    int out = fcntl(STDOUT_FILENO, F_DUPFD, 500);
+    for (int file = 0; file < 500; file++)
+        close(file);
+    int own = open("own", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    for (int file = 1; file < 100; file++)
+        dup2(own, file);
+    int result = driver_function("cuDeviceGetCount")(0), next = dup(own);
+    dprintf(out, "%d %d %d %ld\n", own, result, next, lseek(own, 0, SEEK_END));
+}
+
+/* The trace begins only after standard error has become a file of the program's. */
+static void reused_error_stream(void)
+{
+    close(STDERR_FILENO);
+    int own = open("own", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    SHOW(driver_function("cuCtxSynchronize")(0));
+    SHOW(lseek(own, 0, SEEK_END));
+}
+
+static void change_directory(void)
+{
+    SHOW(chdir("/proc"));
+    SHOW(clearenv());
+    umask(0777);
+    SHOW(driver_function("cuCtxSynchronize")(0));
+    SHOW(driver_function("cuInit")(0));
+}
+
+static void drop_privileges(void)
+{
+    driver_call *init = driver_function("cuInit");
+    SHOW(setuid(1234));
+    SHOW(init(0));
+}
+
+static ucontext_t fibre, origin;
+static int (*launch)(void *, int, int, int, int, int, int, int, void *, void *, void *);
+static int fibre_result;
+
+static void in_fibre(void)
+{
+    fibre_result = launch(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+}
+
+/* The stack has unmapped pages on both sides. */
+static void fibres(void)
+{
+    const size_t page = 4096, size = 4 * page;
+    char *stack = (char *)mmap(NULL, size + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
+    mprotect(stack, size, PROT_READ | PROT_WRITE);
+    launch = (void *)driver_function("cuLaunchKernel");
+    getcontext(&fibre);
+    fibre.uc_stack = (stack_t){.ss_sp = stack, .ss_size = size};
+    fibre.uc_link = &origin;
+    makecontext(&fibre, in_fibre, 0);
+    swapcontext(&origin, &fibre);
+    SHOW(fibre_result);
+}
+
+static void small_stack(void)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    synchronise = driver_function("cuCtxSynchronize");
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 32768);
+    SHOW(pthread_create(&thread, &attributes, fail_once, NULL));
+    SHOW(pthread_join(thread, NULL));
+}
+
+static void *fail_when_cancelled(void *unused)
+{
+    pthread_cancel(pthread_self());
+    fibre_result = synchronise(0);
+    return unused;
+}
+
+/* The driver's call is no cancellation point, so recording its failure must not be one. */
+static void cancellation(void)
+{
+    synchronise = driver_function("cuCtxSynchronize");
+    on_threads(1, fail_when_cancelled);
+    SHOW(fibre_result);
+}
+
+static void fail_in_handler(int number)
+{
+    (void)number;
+    synchronise(0);
+}
+
+static void calls_from_handlers(void)
+{
+    long total = 0;
+    synchronise = driver_function("cuCtxSynchronize");
+    synchronise(0);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = fail_in_handler, .sa_flags = SA_RESTART}, NULL);
+    ualarm(200, 200);
+    for (int i = 0; i < 30000; i++)
+        total += synchronise(0);
+    ualarm(0, 0);
+    SHOW(total);
+}
+
+TRAPS(TRAP(children), TRAP(exec_with_threads), TRAP(short_threads), TRAP(descriptors), TRAP(reused_error_stream),
+      TRAP(change_directory), TRAP(drop_privileges), TRAP(fibres), TRAP(small_stack), TRAP(cancellation),
+      TRAP(calls_from_handlers))
