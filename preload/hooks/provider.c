@@ -17,7 +17,7 @@ _Static_assert(sizeof(struct slot) <= SLOT_BYTES && sizeof slots == (size_t)SLOT
                    offsetof(struct slot, expected) == SLOT_EXPECTED &&
                    offsetof(struct slot, watch_before) == SLOT_WATCH_BEFORE &&
                    offsetof(struct slot, stack_words) == SLOT_STACK_WORDS &&
-                   offsetof(struct call, frame_pointer) == CALL_BYTES,
+                   offsetof(struct slot, wide) == SLOT_WIDE && offsetof(struct call, frame_pointer) == CALL_BYTES,
                "the thunks use these offsets");
 
 static struct provider providers[PROVIDERS_MAX];
@@ -111,6 +111,10 @@ static void fill_slot(struct provider *provider, const struct row *row, uint32_t
         .row = row->text,
         .provider = provider,
     };
+    struct argument argument;
+    slot->wide = slot->watch_before || slot->stack_words;
+    for (const char *cursor = row_arguments(row->text); !slot->wide && argument_next(&cursor, &argument);)
+        slot->wide = argument.word + (argument.kind == 'd') >= NARROW_WORDS;
     provider->our_symbols[symbol].st_value = (uintptr_t)slot_thunk(slot) - provider->base;
     size_t at = index_start(slot->real);
     while (provider->index[at])

@@ -22,6 +22,7 @@ struct slot {
     int32_t expected; /* a result that is no failure, or INT32_MIN */
     bool watch_before;
     uint8_t stack_words;
+    bool wide; /* it has more than NARROW_WORDS of arguments, or is watched before */
     uint8_t role;
     uint16_t patience; /* how many more successes to compare with its failures */
     uint32_t symbol;   /* its index in the provider's symbol table */

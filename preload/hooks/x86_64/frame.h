@@ -10,6 +10,10 @@
 #define SLOT_EXPECTED 12
 #define SLOT_WATCH_BEFORE 16
 #define SLOT_STACK_WORDS 17
+#define SLOT_WIDE 18
+
+/* The thunk's straight path saves this many argument registers. */
+#define NARROW_WORDS 3
 
 /* struct call, relative to the thunk's frame pointer. */
 #define CALL_BYTES 80

@@ -35,16 +35,13 @@ thunk:
     mov %rdi, CALL_REGISTERS(%rbp)
     mov %rsi, CALL_REGISTERS + 8(%rbp)
     mov %rdx, CALL_REGISTERS + 16(%rbp)
-    mov %rcx, CALL_REGISTERS + 24(%rbp)
-    mov %r8, CALL_REGISTERS + 32(%rbp)
-    mov %r9, CALL_REGISTERS + 40(%rbp)
     mov %r11, CALL_SLOT(%rbp)
     mov this_thread@gottpoff(%rip), %r10
     mov %fs:(%r10), %r10
     test %r10, %r10
-    jz .Lbefore
-    cmpb $0, SLOT_WATCH_BEFORE(%r11)
-    jne .Lbefore
+    jz .Lwide
+    cmpb $0, SLOT_WIDE(%r11)
+    jne .Lwide
 .Lenter:
     mov %r10, CALL_THREAD(%rbp)
     mov THREAD_CURRENT(%r10), %rax
@@ -52,10 +49,6 @@ thunk:
     mov %r11, THREAD_CURRENT(%r10)
     mov THREAD_HEAD(%r10), %eax
     mov %eax, CALL_HEAD(%rbp)
-    movzbl SLOT_STACK_WORDS(%r11), %eax
-    test %eax, %eax
-    jnz .Lcopy
-.Lcall:
     call *SLOT_REAL(%r11)
     mov CALL_THREAD(%rbp), %r10
     mov CALL_SLOT(%rbp), %r11
@@ -78,15 +71,26 @@ thunk:
     ret
     .cfi_restore_state
 
+.Lwide:
+    mov %rcx, CALL_REGISTERS + 24(%rbp)
+    mov %r8, CALL_REGISTERS + 32(%rbp)
+    mov %r9, CALL_REGISTERS + 40(%rbp)
+    test %r10, %r10
+    jz .Lbefore
+    cmpb $0, SLOT_WATCH_BEFORE(%r11)
+    jne .Lbefore
 /* Exactly the arguments on the stack: a word more could lie past the top of a fibre's stack. */
 .Lcopy:
+    movzbl SLOT_STACK_WORDS(%r11), %eax
+    test %eax, %eax
+    jz .Lenter
     test $1, %al
     jz 1f
     push %rax
 1:  push 8(%rbp, %rax, 8)
     dec %eax
     jnz 1b
-    jmp .Lcall
+    jmp .Lenter
 
 .Lafter:
     cmp SLOT_EXPECTED(%r11), %eax
@@ -116,7 +120,7 @@ thunk:
     mov CALL_REGISTERS + 32(%rbp), %r8
     mov CALL_REGISTERS + 40(%rbp), %r9
     mov CALL_SLOT(%rbp), %r11
-    jmp .Lenter
+    jmp .Lcopy
     .cfi_endproc
     .size thunk, . - thunk
 
