@@ -25,6 +25,20 @@ HEADERS = {
 }
 # Each set of macros shows other names of the same library: plain, per-thread stream, and superseded.
 VIEWS = [[], ["CUDA_API_PER_THREAD_DEFAULT_STREAM"], ["__CUDA_API_VERSION_INTERNAL"]]
+# A library's header, its status type, and the major of its SONAME in CUDA 11, 12 and 13.
+LIBRARIES: dict[str, tuple[str, str, dict[int, int]]] = {
+    "cublas": ("cublas_v2.h", "cublasStatus_t", {11: 11, 12: 12, 13: 13}),
+    "cublasLt": ("cublasLt.h", "cublasStatus_t", {11: 11, 12: 12, 13: 13}),
+    "cudnn": ("cudnn.h", "cudnnStatus_t", {11: 8, 13: 9}),
+    "cufft": ("cufft.h", "cufftResult", {11: 10, 12: 11, 13: 12}),
+    "curand": ("curand.h", "curandStatus_t", {11: 10, 12: 10, 13: 10}),
+    "cusolver": ("cusolverDn.h", "cusolverStatus_t", {11: 11, 12: 11, 13: 12}),
+    "cusparse": ("cusparse.h", "cusparseStatus_t", {11: 11, 12: 12, 13: 12}),
+    "nccl": ("nccl.h", "ncclResult_t", {13: 2}),
+    "nvrtc": ("nvrtc.h", "nvrtcResult", {11: 11, 12: 12, 13: 13}),
+    "nvJitLink": ("nvJitLink.h", "nvJitLinkResult", {12: 12, 13: 13}),
+    "nvml": ("nvml.h", "nvmlReturn_t", {13: 1}),
+}
 INTEGER_REGISTERS, FLOAT_REGISTERS = 6, 8
 FLOATS = (TypeKind.FLOAT, TypeKind.DOUBLE)
 SIGNED = (TypeKind.INT, TypeKind.ENUM)
@@ -32,7 +46,8 @@ SIGNED = (TypeKind.INT, TypeKind.ENUM)
 
 def declarations(header: str, major: int, defines: list[str]) -> Iterator[Cursor]:
     builtin = subprocess.check_output(["cc", "-print-file-name=include"], text=True).strip()
-    flags = [f"-I{folder}" for folder in (*HEADERS[major], SUPPLEMENT, builtin)] + [f"-D{name}" for name in defines]
+    folders = [*HEADERS[major], *sorted((DEPS / f"libraries-{major}").glob("**/include")), SUPPLEMENT, builtin]
+    flags = [f"-I{folder}" for folder in folders] + [f"-D{name}" for name in defines]
     unit = Index.create().parse(str(SUPPLEMENT / header), ["-xc", *flags])
     errors = [str(problem) for problem in unit.diagnostics if problem.severity >= Diagnostic.Error]
     if errors:
@@ -60,8 +75,10 @@ def holds_floats(record: Type) -> bool:
     return any(field.type.get_canonical().kind in FLOATS for field in record.get_fields())
 
 
-def signature(function: Cursor) -> str:
-    """Place each argument as the System V x86-64 ABI does."""
+def signature(function: Cursor) -> str | None:
+    """Place each argument as the System V x86-64 ABI does. None for the rare cases that the thunks cannot copy."""
+    if function.type.kind == TypeKind.FUNCTIONPROTO and function.type.is_function_variadic():
+        return None
     integers = floats = stack = 0
     described = []
     for position, argument in enumerate(function.get_arguments()):
@@ -72,7 +89,7 @@ def signature(function: Cursor) -> str:
             continue
         words = (actual.get_size() + 7) // 8 if actual.kind == TypeKind.RECORD else 1
         if actual.kind == TypeKind.RECORD and (actual.get_align() > 8 or words <= 2 and holds_floats(actual)):
-            sys.exit(f"{function.spelling}: no rule for passing {actual.spelling}")
+            return None
         if words <= 2 and integers + words <= INTEGER_REGISTERS:
             word, integers = integers, integers + words
         else:
@@ -82,13 +99,15 @@ def signature(function: Cursor) -> str:
     return f"{stack}\t{','.join(described)}"
 
 
-def entry_points(header: str, major: int, defines: list[str], status: str) -> dict[str, str]:
+def entry_points(header: str, major: int, defines: list[str], status: str, *prefixes: str) -> dict[str, str]:
     return {
-        node.spelling: signature(node)
+        node.spelling: layout
         for node in declarations(header, major, defines)
         if node.kind == CursorKind.FUNCTION_DECL
         and not node.is_definition()
-        and node.result_type.get_canonical().spelling == f"enum {status}"
+        and node.spelling.startswith(prefixes)
+        and node.result_type.spelling == status
+        and (layout := signature(node))
     }
 
 
@@ -116,8 +135,12 @@ def driver_rows() -> list[str]:
     rows: dict[str, str] = {}
     for major in sorted(HEADERS):
         for defines in VIEWS:
-            rows |= entry_points("driver.h", major, defines, "cudaError_enum")
+            rows |= entry_points("driver.h", major, defines, "CUresult", "cu")
     return [f"{name}\t1\t{rows[name]}" for name in sorted(rows)]
+
+
+def joined(majors: dict[tuple[str, str], list[int]]) -> list[str]:
+    return [f"{name}\t{','.join(map(str, held))}\t{layout}" for (name, layout), held in sorted(majors.items())]
 
 
 def runtime_rows() -> list[str]:
@@ -126,10 +149,34 @@ def runtime_rows() -> list[str]:
     for major in sorted(HEADERS):
         rows: dict[str, str] = {}
         for defines in VIEWS:
-            rows |= entry_points("runtime.h", major, defines, "cudaError")
+            rows |= entry_points("runtime.h", major, defines, "cudaError_t", "cuda", "__cuda")
         for row in rows.items():
             majors.setdefault(row, []).extend([10, 11] if major == 11 else [major])
-    return [f"{name}\t{','.join(map(str, held))}\t{layout}" for (name, layout), held in sorted(majors.items())]
+    return joined(majors)
+
+
+def library_rows(library: str) -> list[str]:
+    """A function is left alone where two releases with the same SONAME pass it different numbers of stack words."""
+    header, status, sonames = LIBRARIES[library]
+    layouts: dict[tuple[str, int], list[str]] = {}
+    for cuda, major in sonames.items():
+        for name, layout in entry_points("libraries.h", cuda, [f"LIBRARY_HEADER=<{header}>"], status, library).items():
+            # nvJitLink's header calls each function by a name with the toolkit's version in it.
+            aliases = [f"__{name}_{major}_{minor}" for minor in range(10)] if library == "nvJitLink" else []
+            for alias in (name, *aliases):
+                layouts.setdefault((alias, major), []).append(layout)
+    majors: dict[tuple[str, str], list[int]] = {}
+    for (name, major), seen in layouts.items():
+        if len({layout.split("\t")[0] for layout in seen}) == 1:
+            majors.setdefault((name, seen[-1]), []).append(major)
+    return joined(majors)
+
+
+def library_error_codes(library: str, cuda: int) -> dict[int, str]:
+    header, status, _ = LIBRARIES[library]
+    nodes = declarations("libraries.h", cuda, [f"LIBRARY_HEADER=<{header}>"])
+    enum = next(node for node in nodes if node.spelling == status).type.get_canonical().get_declaration()
+    return {constant.enum_value: constant.spelling for constant in reversed(list(enum.get_children()))}
 
 
 def write(name: str, source: str, rows: list[str]) -> None:
@@ -145,9 +192,13 @@ def main() -> None:
         "driver": error_codes("driver.h", "cudaError_enum"),
         "runtime": error_codes("runtime.h", "cudaError"),
         "runtime-10.0": legacy_error_codes(),
+        "cudnn-8": library_error_codes("cudnn", 11),
     }
+    for library in LIBRARIES:
+        write(f"{library}.tsv", "the headers that scripts/parts.ini names", library_rows(library))
+        numberings[library] = library_error_codes(library, 13)
     rows = [f"{owner}\t{code}\t{codes[code]}" for owner, codes in numberings.items() for code in sorted(codes)]
-    write("errors.tsv", f"{headers}, and from libcudart 10.0", rows)
+    write("errors.tsv", "the same headers as the other tables, and from libcudart 10.0", rows)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ FUZZ_FLAGS = $(COMMON) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-
 FUZZ_SECONDS = 60
 
 build/fuzz-elf build/fuzz-fatbin: build/fuzz-%: tests/fuzz/%.c $(RECORDER_UNITS) $(HEADERS) | .deps/fuzz.ready
-	clang $(FUZZ_FLAGS) -Ipreload -o $@ $(filter-out %/record.c,$(filter %.c,$^))
+	clang $(FUZZ_FLAGS) -Ipreload -o $@ $(filter-out %/record.c %/command.c,$(filter %.c,$^))
 
 build/fuzz-trace: tests/fuzz/trace.c $(ANALYZER_UNITS) $(HEADERS) | .deps/fuzz.ready
 	clang $(FUZZ_FLAGS) -Ianalyzer -o $@ $(filter %.c,$^) $(ZSTD) -ljansson

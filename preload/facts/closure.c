@@ -179,6 +179,8 @@ static void put_node(const char *key, struct node *node, const char *symbol, boo
     put_string("kind", library_kind_name(library_kind(node->name)));
     put_flag("behind_copy", node->behind_copy);
     put_flag("already_loaded", node->already_loaded);
+    if (library_kind(node->needed_by->path) != LIBRARY_OTHER)
+        library_put_packages("needed_by_packages", node->needed_by->path);
     if (node->file.path) {
         struct elf_file elf;
         elf_open(&elf, node->file.path);
@@ -235,7 +237,10 @@ static bool could_define(const struct node *node, const char *symbol, const char
         return true;
     char stem[8];
     FORMAT(stem, "%.*s", 4, after_prefix(name, "lib") ? name + 3 : name);
-    return symbol && library_kind(name) == LIBRARY_NVIDIA && strstr(symbol, stem);
+    if (!symbol || library_kind(name) == LIBRARY_OTHER)
+        return false;
+    bool is_drivers = after_prefix(symbol, "cu") && symbol[2] >= 'A' && symbol[2] <= 'Z';
+    return is_drivers ? after_prefix(name, "libcuda.so") != NULL : strstr(symbol, stem) != NULL;
 }
 
 void closure_put_rivals(const char *symbol, const char *mentioned)

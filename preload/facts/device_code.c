@@ -18,6 +18,8 @@ void image_put(const char *key, const struct image *image)
         put_string("kind", target->kind == 'c' ? "cubin" : target->kind == 'p' ? "ptx" : "other");
         put_number("arch", target->arch);
         put_string("variant", *variant ? variant : NULL);
+        if (target->cubin_abi)
+            put_number("abi", target->cubin_abi);
         if (target->kind == 'p')
             put_number("ptx", target->ptx_major * 10 + target->ptx_minor);
         close_nested();

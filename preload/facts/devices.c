@@ -98,6 +98,12 @@ static bool put_device_major(char *line, void *context)
     return true;
 }
 
+static void count_path(const char *path, void *count)
+{
+    (void)path;
+    ++*(int *)count;
+}
+
 void devices_put(void)
 {
     /* Reading every PCI device takes milliseconds, and a loaded module already shows that there is a GPU. */
@@ -119,6 +125,9 @@ void devices_put(void)
         file_lines("/proc/devices", put_device_major, NULL);
         close_nested();
     }
+    int mig_instances = 0;
+    file_glob("/proc/driver/nvidia/capabilities", "/gpu*/mig/gi*", count_path, &mig_instances);
+    put_number("mig_instances", mig_instances);
     put_flag("wsl", file_exists("/dev/dxg"));
     put_flag("tegra", file_exists("/etc/nv_tegra_release") || file_exists("/dev/nvgpu"));
     put_flag("proc_visible", file_exists("/proc/self/stat"));

@@ -51,6 +51,8 @@ static struct code_target target_of(const struct fatbin_entry *entry)
     struct code_target target = {.arch = (uint16_t)entry->arch, .kind = entry->kind == ENTRY_CUBIN ? 'c' : 'o'};
     if (entry->flags & (FLAG_ARCH_SPECIFIC | FLAG_FAMILY_SPECIFIC))
         target.variant = entry->flags & FLAG_ARCH_SPECIFIC ? 'a' : 'f';
+    if (entry->kind == ENTRY_CUBIN)
+        target.cubin_abi = entry->minor;
     if (entry->kind == ENTRY_PTX) {
         target.kind = 'p';
         target.ptx_major = (uint8_t)entry->major;
@@ -86,7 +88,7 @@ static bool cubin_read(const struct source *source, struct image *image)
         return false;
     /* Version 8 of the cubin ABI moved the architecture up a byte. */
     unsigned shift = header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0;
-    add_target(image, (struct code_target){.arch = (header.e_flags >> shift) & 0xff, .kind = 'c'});
+    add_target(image, (struct code_target){.arch = (header.e_flags >> shift) & 0xff, .kind = 'c', .cubin_abi = header.e_ident[EI_ABIVERSION]});
     return true;
 }
 

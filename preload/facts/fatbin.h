@@ -14,6 +14,7 @@ struct code_target {
     char kind;     /* 'c' for machine code, 'p' for PTX, 'o' for anything else */
     char variant;  /* 'a' for sm_90a, 'f' for sm_100f, or 0 */
     uint8_t ptx_major, ptx_minor;
+    uint16_t cubin_abi; /* 7 up to CUDA 12, and 8 from CUDA 13 or sm_100 on */
 };
 
 struct image {

@@ -12,7 +12,7 @@ static const char nvidia[] =
     "libnvidia-fatbinaryloader.so*";
 
 static const char frameworks[] =
-    "libtorch.so libtorch_cpu.so libtorch_cuda*.so libtorch_global_deps.so libc10_cuda.so libtensorflow*.so* "
+    "libtorch.so libtorch_cpu.so libtorch_cuda*.so libtorch_global_deps.so libc10.so libc10_cuda.so libtensorflow*.so* "
     "_pywrap_tensorflow_internal.so xla_extension.so libjax_common.so xla_cuda_plugin.so libonnxruntime*.so* "
     "onnxruntime_pybind11_state*.so libggml-cuda.so* libmxnet.so libpaddle.so";
 

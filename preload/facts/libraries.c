@@ -35,6 +35,29 @@ static bool put_runtime_version(const char *real)
     return version != 0;
 }
 
+static void put_packages(const char *key, const struct package *packages, size_t count)
+{
+    if (!count)
+        return;
+    open_array(key);
+    for (size_t i = 0; i < count; i++) {
+        open_object(NULL);
+        put_string("name", packages[i].name);
+        put_string("version", packages[i].version);
+        put_string("manager", packages[i].manager);
+        close_nested();
+    }
+    close_nested();
+}
+
+void library_put_packages(const char *key, const char *path)
+{
+    char real[PATH_BYTES];
+    struct package owners[OWNERS_MAX];
+    file_real_path(path, real);
+    put_packages(key, owners, packages_owning(real, owners));
+}
+
 /* Toolkits put the whole version in the file's name. Wheels do not, but NVIDIA's carry it as their own. */
 static void put_identity(const char *real, const char *soname, enum library_kind kind)
 {
@@ -42,17 +65,7 @@ static void put_identity(const char *real, const char *soname, enum library_kind
     size_t owner_count = kind == LIBRARY_OTHER ? 0 : packages_owning(real, owners);
     put_string("soname", soname);
     put_string("kind", library_kind_name(kind));
-    if (owner_count) {
-        open_array("packages");
-        for (size_t i = 0; i < owner_count; i++) {
-            open_object(NULL);
-            put_string("name", owners[i].name);
-            put_string("version", owners[i].version);
-            put_string("manager", owners[i].manager);
-            close_nested();
-        }
-        close_nested();
-    }
+    put_packages("packages", owners, owner_count);
     const char *in_file = version_suffix(real), *in_soname = version_suffix(soname);
     bool owner_is_maker = owner_count == 1 &&
                           (kind == LIBRARY_FRAMEWORK || text_matches_any("nvidia* tensorrt* cutensor*", owners->name));

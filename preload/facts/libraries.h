@@ -6,5 +6,7 @@
 /* Queues a record for each loaded object that the current trace lacks. */
 void libraries_record(void);
 
+void library_put_packages(const char *key, const char *path);
+
 /* Puts the path, SONAME, version, owner and defect of a file that has been opened. */
 void library_put_file(const char *path, const struct elf_file *elf);

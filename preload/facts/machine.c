@@ -4,6 +4,7 @@
 #include "facts/environment.h"
 #include "facts/files.h"
 #include "facts/modules.h"
+#include "facts/package.h"
 #include "trace/record.h"
 
 #include <sys/resource.h>
@@ -84,6 +85,13 @@ static void put_sanitizer(void)
     }
 }
 
+static void put_packages(void)
+{
+    const struct module *module = module_of_kind(LIBRARY_FRAMEWORK);
+    if (module)
+        packages_beside_put("packages", module->name);
+}
+
 static bool put_seccomp(char *line, void *context)
 {
     (void)context;
@@ -109,6 +117,7 @@ void machine_record(const char *moment, char *const *environment)
     file_lines("/proc/self/status", put_seccomp, NULL);
     int64_t awake = clock_ns(CLOCK_MONOTONIC);
     put_number("suspended_s", (clock_ns(CLOCK_BOOTTIME) - awake) / 1000000000);
+    put_packages();
     environment_put("environment", environment);
     record_end(BUDGET_FACTS);
 }

@@ -241,3 +241,11 @@ struct module *module_named(const char *name)
     }
     return NULL;
 }
+
+struct module *module_of_kind(enum library_kind kind)
+{
+    struct module *module = modules;
+    while (module && !(module->loaded && module->kind == kind))
+        module = module->next;
+    return module;
+}

@@ -42,9 +42,10 @@ bool modules_refresh(const char *request, uintptr_t caller);
 /* Lists one object to which the program holds a handle. */
 struct module *modules_add_handle(struct link_map *map, const char *request, uintptr_t caller);
 
-/* The loaded object at an address, or the one that the loader would reuse for a name. Otherwise NULL. */
+/* The loaded object at an address, the one that the loader would reuse for a name, or the first of a kind; or NULL. */
 struct module *module_at(uintptr_t address);
 struct module *module_named(const char *name);
+struct module *module_of_kind(enum library_kind kind);
 
 /* Says that the program is about to call dlclose. Needs no lock. */
 void modules_expect_unload(void);

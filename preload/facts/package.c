@@ -2,6 +2,7 @@
 
 #include "facts/files.h"
 #include "facts/scratch.h"
+#include "trace/record.h"
 
 /* The packages of one environment that can own a GPU library: the names of their metadata, each ending in a null. */
 struct listing {
@@ -35,6 +36,28 @@ static void list_packages(struct listing *listing, const char *root, const char 
     file_glob(root, pattern, list_package, &listing->names);
 }
 
+static const struct scratch *wheels_in(const char *site_packages)
+{
+    static struct listing listing;
+    list_packages(&listing, site_packages, "/*.dist-info");
+    return &listing.names;
+}
+
+void packages_beside_put(const char *key, const char *path)
+{
+    char root[PATH_BYTES], name[NAME_BYTES];
+    FORMAT(root, "%.*s", site_packages_length(path), path);
+    if (!*root)
+        return;
+    const struct scratch *names = wheels_in(root);
+    open_array(key);
+    for (size_t at = 0; at < names->used; at += strlen(names->bytes + at) + 1) {
+        FORMAT(name, "%.*s", (int)(strlen(names->bytes + at) - strlen(".dist-info")), names->bytes + at);
+        put_string(NULL, name);
+    }
+    close_nested();
+}
+
 struct mention {
     const char *text;
     bool found;
@@ -62,16 +85,15 @@ static bool may_own(const char *metadata, const char *relative)
 
 static size_t wheels_owning(const char *path, struct package owners[OWNERS_MAX])
 {
-    static struct listing listing;
     int length = site_packages_length(path);
     char root[PATH_BYTES], file[PATH_BYTES], line[PATH_BYTES];
     const char *relative = path + length + 1;
     size_t count = 0;
     FORMAT(root, "%.*s", length, path);
     FORMAT(line, "%s,", relative);
-    list_packages(&listing, root, "/*.dist-info");
-    for (size_t at = 0; at < listing.names.used && count < OWNERS_MAX; at += strlen(listing.names.bytes + at) + 1) {
-        const char *metadata = listing.names.bytes + at, *version = metadata;
+    const struct scratch *names = wheels_in(root);
+    for (size_t at = 0; at < names->used && count < OWNERS_MAX; at += strlen(names->bytes + at) + 1) {
+        const char *metadata = names->bytes + at, *version = metadata;
         if (!may_own(metadata, relative) || !FORMAT(file, "%s/%s/RECORD", root, metadata) || !has_line(file, line))
             continue;
         struct package *owner = &owners[count++];

@@ -13,5 +13,8 @@ struct package {
 /* The length of the path's site-packages directory, or 0 if it is in none. */
 int site_packages_length(const char *path);
 
+/* Puts the names of the GPU-related packages in the site-packages directory of a file, if it is in one. */
+void packages_beside_put(const char *key, const char *path);
+
 /* Returns the number of owners. There are several where one wheel has overwritten another's file. */
 size_t packages_owning(const char *path, struct package owners[OWNERS_MAX]);

@@ -1,5 +1,6 @@
 #include "hooks/call_context.h"
 
+#include "cudatrace/format.h"
 #include "trace/record.h"
 #include "trace/sys.h"
 #include "trace/text.h"
@@ -36,12 +37,22 @@ static void put_argument(const struct call *call, const struct argument *argumen
     }
 }
 
+/* The driver's launch configuration and the runtime's both start with these. */
+static void put_launch_configuration(const uint32_t *words)
+{
+    static const char names[][16] = {"gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ", "sharedMemBytes"};
+    for (size_t i = 0; i < COUNT(names) && memory_readable(words + i, sizeof *words); i++)
+        put_number(names[i], words[i]);
+}
+
 void arguments_put(const struct call *call)
 {
     struct argument argument;
     open_object("arguments");
     for (const char *cursor = row_arguments(call->slot->row); argument_next(&cursor, &argument);)
         put_argument(call, &argument);
+    if (after_prefix(call->slot->row, "cuLaunchKernelEx") || after_prefix(call->slot->row, "cudaLaunchKernelEx"))
+        put_launch_configuration((const uint32_t *)call->registers[0]);
     close_nested();
 }
 

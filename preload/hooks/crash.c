@@ -2,6 +2,7 @@
 
 #include "facts/files.h"
 #include "facts/libraries.h"
+#include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
 #include "hooks/failures.h"
@@ -62,6 +63,7 @@ void crash_record(const struct crash *crash)
     struct stack stack;
     stack_capture(&stack, crash->context);
     record_begin("crash_stack");
+    python_stack_put();
     stack_put("stack", &stack);
     record_end(BUDGET_END);
     tracing_commit();

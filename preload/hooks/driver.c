@@ -3,6 +3,7 @@
 #include "cudatrace/format.h"
 #include "facts/device_code.h"
 #include "facts/machine.h"
+#include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
 #include "hooks/driver_log.h"
@@ -13,9 +14,11 @@
 #include "hooks/tracing.h"
 #include "trace/record.h"
 #include "trace/sys.h"
+#include "trace/text.h"
 
 #include <unistd.h>
 
+#define QUERIES_RECORDED 4
 #define OUT_OF_MEMORY 2
 #define CAPTURE_INVALIDATED 901
 
@@ -24,7 +27,8 @@ static struct {
     int version;
     long init_pid; /* the process in which cuInit succeeded */
     int captures;
-    struct stack init_stack;
+    int queries;
+    struct saved_fields init_stacks; /* as they were written, for the children of a fork */
     uintptr_t callers[32]; /* of cuInit and cuDriverGetVersion, already examined */
     unsigned version_told, machine_told, init_told;
 } driver;
@@ -49,7 +53,11 @@ static struct memory_state ask_memory(void)
 
 struct memory_state driver_memory_state(const struct call *call)
 {
-    bool ran_out = call->slot->provider->domain == DOMAIN_DRIVER && call->result == OUT_OF_MEMORY;
+    /* cuBLAS and cuDNN give all sorts of reasons when there is no memory for a handle. */
+    const struct slot *slot = call->slot;
+    bool ran_out = slot->provider->domain <= DOMAIN_RUNTIME ? call->result == OUT_OF_MEMORY
+                                                            : after_prefix(slot->row, "cublasCreate_v2\t") ||
+                                                                  after_prefix(slot->row, "cudnnCreate\t");
     return ran_out ? ask_memory() : (struct memory_state){0};
 }
 
@@ -73,7 +81,7 @@ void driver_retell(void)
         record_begin("init");
         put_number("pid", driver.init_pid);
         gpus_put();
-        stack_put("stack", &driver.init_stack);
+        put_saved(&driver.init_stacks);
         record_end(BUDGET_FACTS);
     }
 }
@@ -126,7 +134,12 @@ void driver_before(const struct call *call)
 static void record_init(void *provider)
 {
     driver.provider = provider;
-    stack_capture(&driver.init_stack, NULL);
+    struct stack stack;
+    stack_capture(&stack, NULL);
+    record_begin_saved();
+    python_stack_put();
+    stack_put("stack", &stack);
+    record_end_saved(&driver.init_stacks);
     __atomic_store_n(&driver.init_pid, sys(getpid), __ATOMIC_RELEASE);
     tracing_begin();
     driver_retell();
@@ -140,6 +153,21 @@ static void record_context(void *memory)
     memory_state_put(memory);
     record_end(BUDGET_FACTS);
     tracing_commit();
+}
+
+/* A server that finds too little free memory gives up without any call failing. */
+static void record_memory_query(void *context)
+{
+    const struct call *call = context;
+    if (++driver.queries == QUERIES_RECORDED)
+        provider_watch_role(call->slot->provider, ROLE_MEMORY_QUERY, false);
+    tracing_begin();
+    record_begin("memory_query");
+    put_number("memory_free", *(const int64_t *)call->registers[0]);
+    python_stack_put();
+    record_end(BUDGET_FACTS);
+    tracing_commit();
+    providers_watch_role(ROLE_LAUNCH);
 }
 
 static void record_launch(void *call)
@@ -197,6 +225,8 @@ void driver_after(const struct call *call)
         shim_run(record_init, provider);
     } else if (role == ROLE_CONTEXT || role == ROLE_SET_CONTEXT) {
         after_context(call);
+    } else if (role == ROLE_MEMORY_QUERY && call->registers[0]) {
+        shim_run(record_memory_query, (void *)call);
     } else if (role == ROLE_LAUNCH) {
         provider_watch_role(provider, ROLE_LAUNCH, false);
         shim_run(record_launch, (void *)call);

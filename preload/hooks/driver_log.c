@@ -1,6 +1,7 @@
 #include "hooks/driver_log.h"
 
 #include "cudatrace/format.h"
+#include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/shim.h"
 #include "hooks/tracing.h"
@@ -33,6 +34,7 @@ static void record_message(void *text)
     tracing_begin();
     record_begin("log");
     put_string("text", text);
+    python_stack_put();
     stack_put("stack", &stack);
     record_end(BUDGET_FACTS);
     tracing_commit();

@@ -19,6 +19,7 @@ static struct {
     int (*ioctl)(int, unsigned long, ...);
     void *(*mmap)(void *, size_t, int, int, int, off_t);
     void *(*mmap64)(void *, size_t, int, int, int, off_t);
+    int (*socket)(int, int, int);
     int (*connect)(int, const struct sockaddr *, socklen_t);
 } real;
 
@@ -88,6 +89,14 @@ static void *watched_mmap64(void *address, size_t size, int protection, int flag
     return mapped(real.mmap64(address, size, protection, flags, descriptor, offset), descriptor, size);
 }
 
+static int watched_socket(int family, int type, int protocol)
+{
+    int result = real.socket(family, type, protocol);
+    if (result < 0)
+        note_failure("socket", NULL, -1, 0);
+    return result;
+}
+
 static int watched_connect(int descriptor, const struct sockaddr *address, socklen_t size)
 {
     int result = real.connect(descriptor, address, size);
@@ -122,6 +131,7 @@ static void watch_import(const struct module *driver, void **word, uint32_t symb
     WATCH(ioctl);
     WATCH(mmap);
     WATCH(mmap64);
+    WATCH(socket);
     WATCH(connect);
 }
 

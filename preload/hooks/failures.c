@@ -1,5 +1,6 @@
 #include "hooks/failures.h"
 
+#include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
 #include "hooks/driver.h"
@@ -13,7 +14,7 @@
 
 #define FAILURES_MAX 1024
 #define CALLERS_MAX 64    /* for one call and code; further callers count as one */
-#define FULL_RELAPSES 16  /* how often a failure that returns after a recovery is written in full */
+#define FULL_RELAPSES 16  /* how often running out of memory again, after a recovery, is written in full */
 #define WORDS_COMPARED 12 /* of the arguments */
 #define PATIENCE 1024     /* successes to look at before giving up on a recovery */
 #define CODES_TRACKED 1024
@@ -73,7 +74,7 @@ static void put_code(const struct provider *provider, int code)
     if (!error_name(provider->numbering, code, name))
         return;
     put_string("name", name);
-    if (!equal(provider->numbering, domain))
+    if (provider->domain == DOMAIN_RUNTIME && !equal(provider->numbering, domain))
         put_number("current_code", error_code(domain, name));
 }
 
@@ -81,7 +82,7 @@ static bool concerns_driver_choice(const struct call *call)
 {
     return error_matches(call->slot->provider->numbering, call->result,
                          "*STUB_LIBRARY *StubLibrary *InsufficientDriver *PTX_VERSION *PtxVersion *INVALID_IMAGE "
-                         "*DRIVER_MISMATCH *COMPAT_NOT_SUPPORTED* *NO_DEVICE");
+                         "*_MISMATCH *COMPAT_NOT_SUPPORTED* *NO_DEVICE");
 }
 
 static void record_failure(struct failure *failure, struct occurrence *occurrence)
@@ -118,6 +119,7 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
     images_put(call);
     notes_put(thread, call->head);
     recent_calls_put(thread, thread->head - 1);
+    python_stack_put();
     stack_put("stack", &occurrence->stack);
     record_end(crowded ? BUDGET_NEW_CODES : BUDGET_FAILURES);
     providers_watch_role(ROLE_LAUNCH);
@@ -174,6 +176,11 @@ static void watch_for_recovery(struct failure *failure, const struct call *call)
     __atomic_or_fetch(&call->slot->watch_after, WATCH_RECOVERY, __ATOMIC_RELAXED);
 }
 
+static bool is_out_of_memory(const struct call *call)
+{
+    return error_matches(call->slot->provider->numbering, call->result, "*OUT_OF_MEMORY *MemoryAllocation");
+}
+
 struct note_request {
     const struct call *call;
     struct memory_state memory;
@@ -189,7 +196,7 @@ static void note(void *context)
     struct failure *failure = find_or_add(call, caller);
     bool relapse = failure->recovered;
     failure->relapses += relapse;
-    bool in_full = !failure->count++ || (relapse && failure->relapses < FULL_RELAPSES);
+    bool in_full = !failure->count++ || (relapse && failure->relapses < FULL_RELAPSES && is_out_of_memory(call));
     bool to_write = in_full || (relapse ? is_power_of_two(failure->relapses) : is_power_of_two(failure->count));
     if (to_write) {
         tracing_begin();

@@ -4,6 +4,7 @@
 #include "facts/closure.h"
 #include "facts/machine.h"
 #include "facts/modules.h"
+#include "facts/python.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
 #include "trace/ring.h"
@@ -48,7 +49,7 @@ static void put_rivals(const char *message)
     }
 }
 
-static void record_machine(void)
+void load_record_machine(void)
 {
     static unsigned told;
     if (tracing_untold(&told))
@@ -61,7 +62,7 @@ static int record_request(const struct load_request *request, struct outlook out
     if (seen_before(key_of(request, message)))
         return REPEATED;
     if (outlook.involves_gpu)
-        record_machine();
+        load_record_machine();
     const struct module *requester = module_at(request->caller);
     record_begin("load_failed");
     put_number("id", ++last_id);
@@ -69,7 +70,10 @@ static int record_request(const struct load_request *request, struct outlook out
     put_string("requester", requester ? requester->name : NULL);
     put_flag("gpu", outlook.involves_gpu);
     put_flag("inferred", !message);
+    put_string("kind", library_kind_name(library_kind(request->name)));
     put_string("error", message);
+    if (outlook.involves_gpu)
+        python_stack_put();
     closure_put_problems();
     if (message && outlook.involves_gpu)
         put_rivals(message);
@@ -152,7 +156,7 @@ void load_record_driver_choices(void)
     const struct module *driver = module_named("libcuda.so.1");
     if (!driver || !tracing_untold(&told))
         return;
-    record_machine();
+    load_record_machine();
     closure_examine_dlopen(driver->soname, driver->requester ? driver->requester->start : 0, environ);
     record_begin("driver_choices");
     closure_put_requested("library");

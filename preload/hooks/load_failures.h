@@ -21,6 +21,9 @@ void load_failed(void *message);
 /* This thread has crashed while its request was open. Returns whether the request involves the GPU. */
 bool load_crashed(void);
 
+/* Queues the machine's state, once. */
+void load_record_machine(void);
+
 /* Queues the machine's state and the other copies of the driver, once: the one that was loaded may not do. */
 void load_record_driver_choices(void);
 

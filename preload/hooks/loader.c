@@ -2,6 +2,7 @@
 #include "hooks/loader.h"
 
 #include "facts/process.h"
+#include "facts/python.h"
 #include "hooks/load_failures.h"
 #include "hooks/provider.h"
 #include "hooks/shim.h"
@@ -17,6 +18,9 @@ static void record_loads(void)
 {
     tracing_begin();
     providers_record();
+    /* A framework that is built without CUDA never comes near the driver. */
+    if (module_of_kind(LIBRARY_FRAMEWORK) && !module_of_kind(LIBRARY_NVIDIA))
+        load_record_machine();
     const struct module *driver = module_named("libcuda.so.1");
     if (driver && driver->imports_nothing)
         load_record_driver_choices();
@@ -32,6 +36,8 @@ static void list_and_patch(void *reloaded)
     for (struct module *module = modules; module; module = module->next) {
         if (module->loaded)
             patched |= provider_adopt(module);
+        if (module->is_new)
+            python_notice(module);
         involves_gpu |= module->is_new && module->kind != LIBRARY_OTHER && !module->recorded;
         if (module->is_new && module->by_dlopen && request)
             request->pending = request->unseen = false;

@@ -98,7 +98,8 @@ void providers_watch_role(enum role role)
 static void fill_slot(struct provider *provider, const struct row *row, uint32_t symbol)
 {
     struct slot *slot = &provider->slots[provider->slot_count++];
-    const char *expected = expected_result(row->name);
+    bool has_expected = provider->domain <= DOMAIN_RUNTIME || after_prefix(row->name, "nccl");
+    const char *expected = has_expected ? expected_result(row->name) : NULL;
     enum role role = provider->domain == DOMAIN_DRIVER ? role_of(row->name) : ROLE_NONE;
     *slot = (struct slot){
         .real = (void *)(provider->base + provider->own_symbols[symbol].st_value),
@@ -136,7 +137,8 @@ static bool fill_slots(struct provider *provider, const struct symbol_table *tab
             return false;
         fill_slot(provider, &row, (uint32_t)(symbol - table->symbols));
     }
-    for (size_t i = 0; i < provider->symbol_count; i++) {
+    /* The other libraries export much that is private. */
+    for (size_t i = 0; provider->domain <= DOMAIN_RUNTIME && i < provider->symbol_count; i++) {
         const Elf64_Sym *symbol = &provider->own_symbols[i];
         provider->untraced += symbol->st_shndx != SHN_UNDEF && symbol->st_value == provider->our_symbols[i].st_value &&
                               ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && needs_row(table->names + symbol->st_name);
@@ -185,11 +187,12 @@ static bool patch(struct module *module, int domain)
     if (!provider)
         return false;
     bool is_new = provider == providers_end();
-    bool legacy = domain == DOMAIN_RUNTIME && text_matches("*.so.10.0", module->soname);
+    const char *renumbered = domains[domain].renumbered;
+    bool legacy = equal(strstr(module->soname, ".so.") + strlen(".so."), renumbered);
     provider->domain = domain;
-    provider->numbering = legacy ? "runtime-10.0" : domains[domain].name;
-    provider->unloading_code = error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED"
-                                                                                       : "cudaErrorCudartUnloading");
+    FORMAT(provider->numbering, "%s%s%s", domains[domain].name, legacy ? "-" : "", legacy ? renumbered : "");
+    provider->unloading_code =
+        error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED" : "cudaErrorCudartUnloading");
     provider->base = module->base;
     provider->start = module->start;
     provider->end = module->end;

@@ -32,7 +32,7 @@ struct slot {
 
 struct provider {
     struct module *module;
-    const char *numbering;
+    char numbering[24];
     int domain;
     int unloading_code; /* what every call returns once the process has begun to exit */
     uintptr_t base, start, end;

@@ -9,18 +9,19 @@
     __asm__(".pushsection .rodata." #name ", \"a\"\n" #name "_table: .incbin \"preload/tables/" #name ".tsv\"\n"       \
             ".byte 0\n.popsection")
 
-EMBED(driver);
-EMBED(runtime);
+#define EMBED_DOMAIN(name, sonames, renumbered) EMBED(name);
+#define DESCRIBE_DOMAIN(name, sonames, renumbered) {#name, sonames, renumbered},
+#define TABLE_OF_DOMAIN(name, sonames, renumbered) name##_table,
+
+DOMAINS(EMBED_DOMAIN)
 EMBED(errors);
 
-const struct domain domains[] = {
-    [DOMAIN_DRIVER] = {"driver", "libcuda.so.1"},
-    [DOMAIN_RUNTIME] = {"runtime", "libcudart.so.* libcudart-*.so.*"},
-};
+const struct domain domains[] = {DOMAINS(DESCRIBE_DOMAIN)};
 
 static const char *table_of(int domain)
 {
-    return domain == DOMAIN_DRIVER ? driver_table : runtime_table;
+    const char *const tables[] = {DOMAINS(TABLE_OF_DOMAIN)};
+    return tables[domain];
 }
 
 int domain_of(const char *soname)
@@ -131,6 +132,7 @@ enum role role_of(const char *name)
         [ROLE_SET_CONTEXT] = "cuCtxSetCurrent cuCtxPushCurrent*",
         [ROLE_BEGIN_CAPTURE] = "cuStreamBeginCapture* cuStreamBeginRecapture*",
         [ROLE_END_CAPTURE] = "cuStreamEndCapture*",
+        [ROLE_MEMORY_QUERY] = "cuMemGetInfo_v2",
         [ROLE_LAUNCH] = "cuLaunchKernel* cuLaunchCooperative* cuGraphLaunch*",
     };
     for (int role = ROLE_NONE + 1; role < ROLES; role++) {
@@ -146,6 +148,8 @@ const char *expected_result(const char *name)
         return "CUDA_ERROR_NOT_READY";
     if (text_matches_any("cudaStreamQuery* cudaEventQuery cudaEventElapsedTime*", name))
         return "cudaErrorNotReady";
+    if (after_prefix(name, "nccl"))
+        return "ncclInProgress";
     /* Runtimes and frameworks ask this to learn whether there is a context. */
     if (text_matches("cuCtxGetDevice*", name))
         return "CUDA_ERROR_INVALID_CONTEXT";

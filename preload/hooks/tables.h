@@ -8,8 +8,26 @@
 /* A family of libraries with one table and one numbering of errors. */
 struct domain {
     char name[12];
-    char sonames[40]; /* patterns */
+    char sonames[48];  /* patterns */
+    char renumbered[8]; /* the SONAME's version that has older error numbers, or "" */
 };
+
+// clang-format off
+#define DOMAINS(X) \
+    X(driver, "libcuda.so.1", "") \
+    X(runtime, "libcudart.so.* libcudart-*.so.*", "10.0") \
+    X(cublas, "libcublas.so.* libcublas-*.so.*", "") \
+    X(cublasLt, "libcublasLt.so.* libcublasLt-*.so.*", "") \
+    X(cudnn, "libcudnn.so.* libcudnn-*.so.*", "8") \
+    X(cufft, "libcufft.so.* libcufft-*.so.*", "") \
+    X(curand, "libcurand.so.* libcurand-*.so.*", "") \
+    X(cusolver, "libcusolver.so.* libcusolver-*.so.*", "") \
+    X(cusparse, "libcusparse.so.* libcusparse-*.so.*", "") \
+    X(nccl, "libnccl.so.* libnccl-*.so.2", "") \
+    X(nvrtc, "libnvrtc.so.*", "") \
+    X(nvJitLink, "libnvJitLink.so.*", "") \
+    X(nvml, "libnvidia-ml.so.1", "")
+// clang-format on
 
 enum { DOMAIN_DRIVER, DOMAIN_RUNTIME };
 extern const struct domain domains[];
@@ -46,7 +64,8 @@ struct argument {
 const char *row_arguments(const char *row);
 bool argument_next(const char **cursor, struct argument *argument);
 
-/* A numbering is a domain's name, or "runtime-10.0". Returns false for an unknown code. */
+/* A numbering is a domain's name, with its `renumbered` version where that applies, as in "runtime-10.0".
+ * Returns false for an unknown code. */
 bool error_name(const char *numbering, int code, char name[80]);
 
 /* Whether a code's name matches one of a list of patterns. */
@@ -66,6 +85,7 @@ enum role {
     ROLE_SET_CONTEXT,
     ROLE_BEGIN_CAPTURE,
     ROLE_END_CAPTURE,
+    ROLE_MEMORY_QUERY,
     ROLE_LAUNCH,
     ROLES
 };

@@ -148,11 +148,28 @@ void close_nested(void)
     line.needs_comma = true;
 }
 
-void record_begin(const char *type)
+void record_begin_saved(void)
 {
     line.length = 0;
     line.depth = line.ignored_depth = 0;
     line.clipped = line.needs_comma = false;
+}
+
+void record_end_saved(struct saved_fields *fields)
+{
+    memcpy(fields->text, line.text, line.length);
+    fields->text[fields->length = line.length] = '\0';
+}
+
+void put_saved(const struct saved_fields *fields)
+{
+    if (fields->length)
+        put_literal(NULL, fields->text);
+}
+
+void record_begin(const char *type)
+{
+    record_begin_saved();
     append("{");
     put_string("type", type);
     put_number("us", trace_age_us());

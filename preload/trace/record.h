@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "cudatrace/format.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -30,6 +32,16 @@ void close_nested(void);
 
 /* Queues the record for the next trace_flush. Returns false if its budget is spent. */
 bool record_end(enum budget budget);
+
+/* Fields that are built once and put into later records. */
+struct saved_fields {
+    size_t length;
+    char text[TRACE_RECORD_MAX];
+};
+
+void record_begin_saved(void);
+void record_end_saved(struct saved_fields *fields);
+void put_saved(const struct saved_fields *fields);
 
 bool budget_spent(enum budget budget);
 void budgets_reset(void);

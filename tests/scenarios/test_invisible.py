@@ -255,7 +255,7 @@ def test_cpython_suite(box, suite):
     """With the driver loaded, so that the recorder is at work. Only what also fails untraced may fail."""
     if execute([PYTHON, "-c", f"import test.{suite}"]).returncode:
         pytest.skip("CPython's test suite is not installed")
-    script = "import ctypes, test.libregrtest.main as tests; ctypes.CDLL('libcuda.so.1'); tests.main()"
+    script = "import ctypes, runpy; ctypes.CDLL('libcuda.so.1'); runpy.run_module('test', run_name='__main__')"
 
     def failures(traced):
         assert re.search(r"^Ran \d+ tests", traced.result.stdout, re.M), traced.result.stdout

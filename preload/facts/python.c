@@ -1,0 +1,195 @@
+#include "facts/python.h"
+
+#include "facts/python_lines.h"
+#include "facts/source.h"
+#include "trace/record.h"
+#include "trace/sys.h"
+#include "trace/text.h"
+
+#define FRAMES_PUT 48 /* innermost; the outermost few are put as well */
+#define OUTERMOST_PUT 8
+#define FRAMES_WALKED 2000
+#define POINTER_TAGS 3
+
+/* Byte offsets into CPython's structures. */
+struct layout {
+    uint16_t state_frame, frame_back, frame_code, frame_position;
+    uint16_t code_file, code_name, code_lines, code_first_line, code_start;
+    uint16_t object_type, bytes_size, bytes_data, string_state, string_length, ascii_data;
+    uint16_t frame_copy, code_copies; /* free-threaded 3.14 keeps a copy of the bytecode for each thread */
+};
+
+/* 3.8 to 3.12, from their headers. */
+static const struct layout fixed_layouts[] = {
+    {24, 24, 32, 104, 104, 112, 120, 40, 0, 8, 16, 32, 32, 16, 48},
+    {24, 24, 32, 104, 104, 112, 120, 40, 0, 8, 16, 32, 32, 16, 48},
+    {24, 24, 32, 96, 104, 112, 120, 40, 0, 8, 16, 32, 32, 16, 48},
+    {56, 48, 32, 56, 112, 120, 136, 72, 184, 8, 16, 32, 32, 16, 48},
+    {56, 8, 0, 56, 112, 120, 136, 68, 192, 8, 16, 32, 32, 16, 40},
+};
+
+/* 3.13 and 3.14 publish their offsets at the start of _PyRuntime. These are the words that hold each of ours. */
+static const struct layout published_words[] = {
+    {23, 29, 30, 31, 35, 36, 38, 39, 43, 45, 65, 66, 68, 69, 70},
+    {26, 32, 33, 34, 40, 41, 43, 44, 48, 51, 75, 76, 78, 79, 80, 38, 49},
+};
+
+static struct {
+    const struct module *module;
+    void *(*own_state)(void);
+    uintptr_t code_type;
+    int minor;       /* 7 also stands for anything older */
+    bool known;
+    int kind_shift; /* of the bits in a string's state */
+    struct layout at;
+} python;
+
+static uint64_t read_word(uintptr_t address, size_t size)
+{
+    uint64_t value = 0;
+    struct source source = source_at((const void *)address);
+    source_read(&source, 0, &value, size);
+    return value;
+}
+
+static uintptr_t pointer_at(uintptr_t object, size_t offset)
+{
+    return object ? read_word(object + offset, sizeof(uintptr_t)) : 0;
+}
+
+static int minor_version(const struct link_map *map)
+{
+    const unsigned long *version = symbol_address(map, "Py_Version");
+    if (version)
+        return *version >> 24 == 3 ? (int)(*version >> 16 & 0xff) : 99;
+    return symbol_address(map, "Py_NewRef")                    ? 10
+           : symbol_address(map, "PyFrame_GetCode")            ? 9
+           : symbol_address(map, "PyConfig_InitPythonConfig") ? 8
+                                                               : 7;
+}
+
+static bool read_published_layout(const uint64_t *runtime)
+{
+    if (!runtime || memcmp(runtime, "xdebugpy", 8) != 0)
+        return false;
+    const uint16_t *words = (const uint16_t *)&published_words[python.minor - 13];
+    for (size_t i = 0; i < sizeof python.at / sizeof *words; i++)
+        ((uint16_t *)&python.at)[i] = words[i] ? (uint16_t)runtime[words[i]] : 0;
+    bool free_threaded = runtime[2];
+    python.kind_shift = free_threaded && python.minor >= 14 ? 8 : 2;
+    return true;
+}
+
+void python_notice(const struct module *module)
+{
+    if (module != modules && !after_prefix(base_name(module->name), "libpython"))
+        return;
+    void *own_state = symbol_address(module->map, "PyGILState_GetThisThreadState");
+    if (!own_state || (python.module && python.module != module && python.module->loaded))
+        return;
+    python.module = module;
+    python.own_state = own_state;
+    /* A program that names the type has its own copy, which the library then uses too. */
+    void *code_type = symbol_address(first_link_map(), "PyCode_Type");
+    python.code_type = (uintptr_t)(code_type ? code_type : symbol_address(module->map, "PyCode_Type"));
+    python.minor = minor_version(module->map);
+    python.kind_shift = 2;
+    python.known = python.minor >= 8 && python.minor <= 14;
+    if (python.known && python.minor <= 12)
+        python.at = fixed_layouts[python.minor - 8];
+    else if (python.known)
+        python.known = read_published_layout(symbol_address(module->map, "_PyRuntime"));
+}
+
+static size_t encode(uint32_t point, char *to)
+{
+    /* Python keeps the bytes of a path that is not UTF-8 as lone surrogates. */
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) {
+        *to = (char)point;
+        return 1;
+    }
+    size_t length = point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+    for (size_t i = length - 1; i > 0; i--, point >>= 6)
+        to[i] = (char)(0x80 | (point & 0x3f));
+    *to = (char)(0xf00 >> length | point);
+    return length;
+}
+
+static void read_string(uintptr_t string, char *text, size_t size)
+{
+    uint64_t state = read_word(string + python.at.string_state, 4) >> python.kind_shift;
+    size_t width = state & 7, length = pointer_at(string, python.at.string_length), used = 0;
+    bool compact = state & 8, ascii = state & 16;
+    const char *data = (const char *)string + python.at.ascii_data + (ascii ? 0 : python.minor < 12 ? 24 : 16);
+    length = length < size ? length : size;
+    if (!compact || width > 4 || !memory_readable(data, length * width))
+        length = 0;
+    for (size_t i = 0; i < length && used + 4 < size; i++) {
+        uint32_t point = 0;
+        memcpy(&point, data + i * width, width);
+        used += encode(point, text + used);
+    }
+    text[used] = '\0';
+}
+
+/* In bytes from the start of the bytecode. */
+static long position_of(uintptr_t frame, uintptr_t code)
+{
+    if (python.minor <= 10)
+        return (int32_t)read_word(frame + python.at.frame_position, 4) * (python.minor == 10 ? 2L : 1L);
+    uintptr_t start = code + python.at.code_start;
+    if (python.at.code_copies)
+        start = pointer_at(pointer_at(code, python.at.code_copies), 8 + 8 * read_word(frame + python.at.frame_copy, 4));
+    return (long)(pointer_at(frame, python.at.frame_position) - start);
+}
+
+static int line_of(uintptr_t frame, uintptr_t code)
+{
+    uintptr_t table = pointer_at(code, python.at.code_lines);
+    const unsigned char *bytes = (const unsigned char *)table + python.at.bytes_data;
+    size_t size = pointer_at(table, python.at.bytes_size);
+    int first = (int)read_word(code + python.at.code_first_line, 4);
+    return memory_readable(bytes, size) ? first + python_line_delta(python.minor, bytes, size, position_of(frame, code)) : first;
+}
+
+/* The frames through which C enters Python have no code object, or in 3.12 a made-up one. */
+static void put_frame(uintptr_t frame)
+{
+    char file[1024], function[NAME_BYTES];
+    uintptr_t code = pointer_at(frame, python.at.frame_code) & ~(uintptr_t)POINTER_TAGS;
+    if (pointer_at(code, python.at.object_type) != python.code_type)
+        return;
+    read_string(pointer_at(code, python.at.code_file), file, sizeof file);
+    read_string(pointer_at(code, python.at.code_name), function, sizeof function);
+    if (equal(file, "<shim>") || equal(function, "<interpreter trampoline>"))
+        return;
+    open_object(NULL);
+    put_string("file", file);
+    put_string("function", function);
+    put_number("line", line_of(frame, code));
+    close_nested();
+}
+
+void python_stack_put(void)
+{
+    if (!python.module || !python.module->loaded)
+        return;
+    if (!python.known) {
+        char version[24];
+        FORMAT(version, "3.%d%s", python.minor, python.minor == 7 ? " or older" : "");
+        put_string("python_unknown", version);
+        return;
+    }
+    uintptr_t innermost = pointer_at((uintptr_t)python.own_state(), python.at.state_frame);
+    if (python.minor == 11 || python.minor == 12) /* by way of a _PyCFrame */
+        innermost = pointer_at(innermost, python.minor == 11 ? 8 : 0);
+    int depth = 0, index = 0;
+    for (uintptr_t frame = innermost; frame && depth < FRAMES_WALKED; frame = pointer_at(frame, python.at.frame_back))
+        depth++;
+    open_array("python_stack");
+    for (uintptr_t frame = innermost; index < depth; frame = pointer_at(frame, python.at.frame_back), index++) {
+        if (index < FRAMES_PUT || index >= depth - OUTERMOST_PUT)
+            put_frame(frame);
+    }
+    close_nested();
+}
