@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ TRAPS = SOURCES / "traps"
 FIXTURES = ROOT / "tests/fixtures"
 PYTHON = "/usr/bin/python3"
 
+FRAMEWORK = [PYTHON, SOURCES / "framework.py"]
+LOADED = "all libraries loaded\n"
+
 # NVIDIA's real libraries.
 DRIVER = DEPS / "driver-590/cuda-compat"
 OLD_DRIVER = DEPS / "driver-575/cuda-compat"
@@ -28,6 +32,9 @@ RUNTIMES = {
     12: DEPS / "cuda-12.9/nvidia/cuda_runtime/lib/libcudart.so.12",
     13: DEPS / "cuda-13.2/nvidia/cu13/lib/libcudart.so.13",
 }
+
+WHEELS = DEPS / "cusparse-12.6"
+OLD_JIT_LINK = DEPS / "nvjitlink-12.1/nvidia/nvjitlink/lib/libnvJitLink.so.12"
 
 HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 
@@ -104,6 +111,16 @@ class Report:
         return {library["soname"]: library for process in self.json["processes"] for library in process["libraries"]}
 
 
+def install_wheel(site, name, version, library, folder):
+    """Lays a real library out as pip does."""
+    path = site / folder / library.name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(library.read_bytes())
+    (site / f"{name}-{version}.dist-info").mkdir()
+    (site / f"{name}-{version}.dist-info/RECORD").write_text(f"{folder}/{library.name},sha256=x,1\n")
+    return path
+
+
 def traps_of(name):
     """The cases of a program in tests/programs/traps."""
     return re.findall(r"TRAP\((\w+)\)", (TRAPS / f"{name}.c").read_text())
@@ -150,3 +167,13 @@ class Traced:
 
     def records(self, kind=None):
         return [record for file in self.files for record in read_records(file) if kind in (None, record["type"])]
+
+
+def record_fixture(traced, name):
+    if "RECORD" not in os.environ:
+        return
+    kept = Path(os.environ["RECORD"], name)
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir(parents=True)
+    for file in traced.files:
+        shutil.copyfile(file, kept / file.name)

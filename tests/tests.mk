@@ -48,10 +48,15 @@ $(PROGRAMS)/%-static11: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/gp
 	if [ -e $(STATIC_11) ]; then $(OLD_SUM) $(STATIC_11) -ldl -lrt -pthread; fi
 $(PROGRAMS)/stub.so: | .deps/test.ready
 	cp .deps/driver-stub/targets/x86_64-linux/lib/stubs/libcuda.so $@
+$(PROGRAMS)/compat/libcuda.so.1: | .deps/test.ready
+	mkdir -p $(@D)
+	cp -P .deps/driver-575/cuda-compat/libcuda.so.* $(@D)
+$(PROGRAMS)/deny-socket: tests/programs/deny_socket.c
+	$(CC) -o $@ $<
 .SECONDARY:
 
-GPU_PROGRAMS = $(SUMS) $(addprefix $(PROGRAMS)/,sum-ptx-shared11 sum-ptx-shared12 sum-ptx-static11 sum-static11 misuse \
-               stub.so)
+GPU_PROGRAMS = $(SUMS) $(addprefix $(PROGRAMS)/,sum-ptx-shared11 sum-ptx-shared12 sum-ptx-static11 sum-static11 sum-shared12 misuse \
+               stub.so deny-socket compat/libcuda.so.1)
 TEST_PROGRAMS = $(addprefix $(PROGRAMS)/,sum sum-asan sum-static-asan mixed.fatbin sum.cubin sum.ptx)
 
 # The suites link the analyzer, and the parts of the recorder that are plain functions.
@@ -90,8 +95,8 @@ $(PROGRAMS)/bench-gpu: scripts/bench/gpu.cu | .deps/demo.ready
 	@mkdir -p $(@D)
 	$(NVCC) -O2 $(EVERY_GPU) -o $@ $<
 
-.PHONY: demo test gpu-programs test-gpu bench-programs bench fuzz lint
-.deps/gpu.ready .deps/fuzz.ready: | .deps/test.ready
+.PHONY: demo test test-frameworks gpu-programs test-gpu bench-programs bench fuzz lint
+.deps/gpu.ready .deps/fuzz.ready .deps/frameworks.ready: | .deps/test.ready
 
 demo: all $(PROGRAMS)/sum
 	@scripts/demo
@@ -100,6 +105,9 @@ test: all $(TEST_PROGRAMS) build/recorder-tests build/analyzer-tests
 	@scripts/test
 
 gpu-programs: all $(GPU_PROGRAMS)
+
+test-frameworks: all .deps/test.ready .deps/frameworks.ready
+	$(PYTEST) tests/frameworks
 
 test-gpu: gpu-programs
 	$(PYTEST) tests/gpu

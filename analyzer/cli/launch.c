@@ -101,6 +101,8 @@ static int wait_passing_signals(int child, const sigset_t *signals)
 
 struct outcome launch_and_wait(const struct launch *launch)
 {
+    static sigset_t original;
+    static bool has_run;
     sigset_t signals, previous;
     sigfillset(&signals);
     const int kept[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
@@ -108,6 +110,8 @@ struct outcome launch_and_wait(const struct launch *launch)
         sigdelset(&signals, kept[i]);
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &signals, &previous);
+    original = has_run ? original : previous;
+    has_run = true;
 
     int report[2], launcher = getpid(), child = pipe2(report, O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) {
@@ -116,7 +120,7 @@ struct outcome launch_and_wait(const struct launch *launch)
     }
     if (child == 0) {
         signal(SIGCHLD, on_child);
-        sigprocmask(SIG_SETMASK, &previous, NULL);
+        sigprocmask(SIG_SETMASK, &original, NULL);
         become_command(launch, launcher, report[1]);
     }
     close(report[1]);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -85,7 +86,8 @@ static void remove_passages(struct run *run, const struct process *command)
     run->processes.count = kept;
 }
 
-static void report_on(const struct launch *launch, struct outcome outcome, struct style style)
+/* Returns NULL if there is no trace. */
+static const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
 {
     struct run run = run_load(split(launch->directory, ""), (struct selection){.run = launch->run_id});
     struct process *command = NULL;
@@ -101,28 +103,82 @@ static void report_on(const struct launch *launch, struct outcome outcome, struc
         complain("inconclusive: %s left no trace. It may be linked statically, be set-user-ID, or have been stopped by "
                  "the loader",
                  launch->command[0]);
-        return;
+        return NULL;
     }
-    struct report report = diagnose(&run);
+    struct report *report = NEW(struct report);
+    *report = diagnose(memcpy(NEW(struct run), &run, sizeof run));
     fputc('\n', stderr);
-    render_text(stderr, &report, style);
+    render_text(stderr, report, style);
     fprintf(stderr, "trace: %s\n",
             printable(run.processes.count == 1 ? run.processes.items[0]->file
                                                : format("%zu files in %s", run.processes.count, launch->directory)));
+    return report;
+}
+
+static const struct fix *environment_fix(const struct finding *cause)
+{
+    each (fix, cause->fixes) {
+        if (fix->environment.count && !fix->needs_more)
+            return fix;
+    }
+    return NULL;
+}
+
+static const char *result_of_fix(const struct finding *cause, const struct report *report, struct outcome outcome)
+{
+    if (!report)
+        return "the second run left no trace, so nothing is proven";
+    each (finding, report->findings) {
+        if (equal((*finding)->id, cause->id) && (*finding)->severity == ERROR)
+            return format("the fix did not work: %s is still there", cause->id);
+    }
+    if (report->verdict == FAILED)
+        return format("%s is gone, but the program now meets %s", cause->id, report->findings.items[0]->id);
+    return format(outcome.wait_status ? "%s is gone, but the command still ended badly" : "the fix works: %s is gone",
+                  cause->id);
+}
+
+/* Changes only the environment of one more run. Returns the outcome of the last run. */
+static struct outcome try_fix(struct launch *launch, const struct report *report, struct outcome first,
+                              struct style style)
+{
+    if (!report || report->verdict != FAILED)
+        return first;
+    const struct finding *cause = report->findings.items[0];
+    const struct fix *fix = environment_fix(cause);
+    bool interrupted = WIFSIGNALED(first.wait_status) &&
+                       (WTERMSIG(first.wait_status) == SIGINT || WTERMSIG(first.wait_status) == SIGTERM);
+    if (!fix || interrupted) {
+        complain("not trying a fix: %s",
+                 fix ? "the command was stopped" : "no change to the environment alone cures this");
+        return first;
+    }
+    complain("running the command once more, with this change to its environment:");
+    each (variable, fix->environment)
+        fprintf(stderr, "    %s\n", printable(shell_assignment(variable)));
+    launch->changes = fix->environment;
+    launch->run_id = format("%s-fixed", launch->run_id);
+    struct outcome second = launch_and_wait(launch);
+    if (second.started)
+        complain("%s", result_of_fix(cause, report_on(launch, second, style), second));
+    return second;
 }
 
 static int run(int count, char **arguments)
 {
     static const struct option options[] = {{"output", required_argument, NULL, 'o'},
+                                            {"try-fix", no_argument, NULL, 't'},
                                             {"verbose", no_argument, NULL, 'v'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     const char *chosen = setting(SETTING_DIR);
+    bool tries_fix = false;
     struct style style = {.colour = wants_colour(stderr)};
     for (int letter;
          (letter = next_option(&run_command, count, arguments, "+:o:vh", options, STATUS_LAUNCH_FAILED)) != -1;) {
         chosen = letter == 'o' ? optarg : chosen;
         style.verbose |= letter == 'v';
+        tries_fix |= letter == 't';
     }
     if (optind == count) {
         complain("run needs a command, as in: cudatrace run -- python app.py");
@@ -136,16 +192,16 @@ static int run(int count, char **arguments)
         return STATUS_LAUNCH_FAILED;
     launch.shim_directory = open(directory_of(launch.shim), O_PATH | O_CLOEXEC);
     struct outcome outcome = launch_and_wait(&launch);
-    if (outcome.started)
-        report_on(&launch, outcome, style);
-    return pass_on(outcome);
+    const struct report *report = outcome.started ? report_on(&launch, outcome, style) : NULL;
+    return pass_on(tries_fix ? try_fix(&launch, report, outcome, style) : outcome);
 }
 
 const struct command run_command = {
     "run",
-    "[-o DIR] [--verbose] -- COMMAND...",
+    "[-o DIR] [--try-fix] [--verbose] -- COMMAND...",
     "Traces a command and its children, then reports on standard error.",
     "  -o, --output DIR  where the traces go; by default the current directory\n"
+    "  --try-fix         if changing the environment fixes the cause, run the command once more that way\n"
     "  --verbose         also the stacks, the recent calls and what was dismissed\n\n"
     "Exit status: the command's own; 125 if cudatrace fails, 126 if the command cannot be run, 127 if it is not "
     "found.\n",

@@ -110,3 +110,52 @@ const char *driver_text(const struct process *process)
     const char *name = driver && contains(driver->version, ".") ? format("driver %s", driver->version) : "the driver";
     return process->driver_version ? format("%s (CUDA %s)", name, cuda_version_text(process->driver_version)) : name;
 }
+
+static bool may_open_gpu(const struct machine *machine, const struct host_gpu *gpu)
+{
+    const char *path = format("/dev/nvidia%d", gpu->minor);
+    each (node, machine->nodes) {
+        if (equal(node->path, path))
+            return !node->error;
+    }
+    return false;
+}
+
+int smi_index(const struct process *process, const struct gpu *gpu)
+{
+    int earlier = 0;
+    bool listed = false;
+    if (!process->machine || !gpu->bus)
+        return -1;
+    each (other, process->machine->gpus) {
+        int order = other->bus ? strcasecmp(other->bus, gpu->bus) : 1;
+        listed |= order == 0;
+        earlier += order < 0 && may_open_gpu(process->machine, other);
+    }
+    return listed ? earlier : -1;
+}
+
+const char *gpu_text(const struct process *process, const struct gpu *gpu)
+{
+    int index = smi_index(process, gpu);
+    return format("GPU %td (%s%s)", gpu - process->gpus.items, gpu->name,
+                  index < 0 ? "" : format(", index %d in nvidia-smi", index));
+}
+
+int64_t held_before(const struct process *process, const struct gpu *gpu)
+{
+    each (context, process->contexts) {
+        if (context->device == gpu - process->gpus.items && context->total >= context->free)
+            return context->total - context->free;
+    }
+    return -1;
+}
+
+const char *launched_kernel(const struct stack *stack)
+{
+    for (size_t i = 1; i < stack->native.count; i++) {
+        if (contains(stack->native.items[i - 1].function, "__device_stub_"))
+            return demangle(stack->native.items[i].function);
+    }
+    return NULL;
+}

@@ -16,6 +16,7 @@ typedef LIST(struct variable) variables;
 struct package {
     const char *name, *version, *manager; /* never NULL */
 };
+typedef LIST(struct package) packages;
 
 /* A library's file, loaded or not. */
 struct library {
@@ -25,7 +26,7 @@ struct library {
     enum library_kind kind;
     bool by_dlopen, stub, compat, defines_symbol;
     int64_t size, needed_size;
-    LIST(struct package) packages;
+    packages packages;
     size_t order;
 };
 typedef LIST(struct library) libraries;
@@ -35,6 +36,7 @@ struct need {
     const char *name, *needed_by; /* never NULL */
     enum library_kind kind;
     bool behind_copy, already_loaded;
+    packages needed_by_packages;
     const struct library *file;
     libraries copies;
 };
@@ -60,6 +62,7 @@ struct failed_load {
     int64_t id;
     const char *name; /* never NULL */
     const char *requester, *error, *symbol, *symbol_version;
+    enum library_kind kind;
     bool gpu, startup;
     needs problems, rivals;
     struct stack stack;
@@ -69,7 +72,7 @@ struct failed_load {
 struct code_target {
     const char *kind; /* "cubin", "ptx" or "other" */
     char variant;
-    int arch, ptx;
+    int arch, ptx, abi;
 };
 
 struct image {
@@ -109,7 +112,7 @@ struct failure {
     int64_t id, cause_id, count;
     const char *api, *domain; /* never NULL */
     const char *name, *library, *within, *image_module;
-    int code, returned_code; /* in today's numbering, and as the program saw it */
+    int code, returned_code; /* in CUDA's present numbering (0 for other libraries), and as the program saw it */
     bool recovered;
     LIST(struct argument) arguments;
     strings log;
@@ -135,11 +138,12 @@ struct host_gpu {
 struct machine {
     const char *kernel_module, *container, *asan_library;
     bool at_init, wsl, tegra, proc_visible, sys_visible, asan_gap_protected, seccomp;
-    int64_t pci_devices_seen, uid, suspended_s, uvm_major;
+    int64_t pci_devices_seen, uid, suspended_s, uvm_major, mig_instances;
     int64_t address_space, address_space_hard, locked_memory; /* -1 for no limit */
     LIST(struct host_gpu) gpus, pci;
     LIST(struct device_node) nodes;
     LIST(int64_t) groups;
+    strings packages; /* "torch-2.11.0", beside the framework */
     variables environment;
     size_t order;
 };
@@ -164,6 +168,12 @@ struct provider {
 
 struct log_line {
     const char *text; /* never NULL */
+    struct stack stack;
+    size_t order;
+};
+
+struct memory_query {
+    int64_t free;
     struct stack stack;
     size_t order;
 };
@@ -212,6 +222,7 @@ struct process {
     int64_t gpu_count;
     LIST(struct gpu) gpus;
     LIST(struct memory_state) contexts;
+    const struct memory_query *last_memory_query;
     size_t last_context, last_launch; /* their orders, or 0 */
 
     struct ending end;

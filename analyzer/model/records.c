@@ -73,6 +73,19 @@ static enum library_kind read_kind(const json_t *record)
     return equal(kind, "nvidia") ? LIBRARY_NVIDIA : equal(kind, "framework") ? LIBRARY_FRAMEWORK : LIBRARY_OTHER;
 }
 
+static packages read_packages(const json_t *record, const char *key)
+{
+    packages list = {0};
+    const json_t *package;
+    each_record (package, record, key) {
+        /* A name goes into suggested commands, where it must not pass for an option. */
+        if (matches(text(package, "name"), "[A-Za-z0-9]*"))
+            *list_add(&list) = (struct package){text(package, "name"), text_or(package, "version", "?"),
+                                                text_or(package, "manager", "pip")};
+    }
+    return list;
+}
+
 static struct library *read_library(struct library *library, const json_t *record)
 {
     const char *path = text_or(record, "path", "?");
@@ -95,11 +108,7 @@ static struct library *read_library(struct library *library, const json_t *recor
         .size = amount(record, "size"),
         .needed_size = amount(record, "needed_size"),
     };
-    const json_t *package;
-    each_record (package, record, "packages") {
-        *list_add(&library->packages) = (struct package){
-            text_or(package, "name", "?"), text_or(package, "version", "?"), text_or(package, "manager", "pip")};
-    }
+    library->packages = read_packages(record, "packages");
     return library;
 }
 
@@ -117,6 +126,7 @@ static struct need *read_need(struct need *need, const json_t *record)
         .kind = read_kind(record),
         .behind_copy = flag(record, "behind_copy"),
         .already_loaded = flag(record, "already_loaded"),
+        .needed_by_packages = read_packages(record, "needed_by_packages"),
         .file = read_optional_library(record, "file"),
     };
     const json_t *copy;
@@ -157,7 +167,7 @@ static struct image *read_image(struct image *image, const json_t *record)
     each_record (target, record, "targets") {
         *list_add(&image->targets) =
             (struct code_target){text_or(target, "kind", "other"), *text_or(target, "variant", ""),
-                                 small(target, "arch"), small(target, "ptx")};
+                                 small(target, "arch"), small(target, "ptx"), small(target, "abi")};
     }
     return image;
 }
@@ -204,6 +214,8 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
         .memory = read_memory(record),
         .order = order,
     };
+    if (!matches(failure->domain, "driver runtime"))
+        failure->code = 0;
     const char *name;
     json_t *value;
     json_object_foreach (json_object_get(record, "arguments"), name, value) {
@@ -243,6 +255,7 @@ static void on_load_failed(struct process *process, const json_t *record, size_t
         .error = text(record, "error"),
         .symbol = text(record, "symbol"),
         .symbol_version = text(record, "symbol_version"),
+        .kind = read_kind(record),
         .gpu = flag(record, "gpu"),
         .startup = flag(record, "startup"),
         .stack = read_stack(record),
@@ -299,6 +312,8 @@ static void on_machine(struct process *process, const json_t *record, size_t ord
         .uid = amount(record, "uid"),
         .suspended_s = amount(record, "suspended_s"),
         .uvm_major = amount(json_object_get(record, "majors"), "nvidia-uvm"),
+        .mig_instances = amount(record, "mig_instances"),
+        .packages = read_strings(record, "packages"),
         .address_space = number_or(limits, "address_space", -1),
         .address_space_hard = number_or(limits, "address_space_hard", -1),
         .locked_memory = number_or(limits, "locked_memory", -1),
@@ -360,6 +375,13 @@ static void on_context(struct process *process, const json_t *record, size_t ord
 {
     *list_add(&process->contexts) = read_memory(record);
     process->last_context = order;
+}
+
+static void on_memory_query(struct process *process, const json_t *record, size_t order)
+{
+    struct memory_query *query = NEW(struct memory_query);
+    *query = (struct memory_query){amount(record, "memory_free"), read_stack(record), order};
+    process->last_memory_query = query;
 }
 
 static void on_launch(struct process *process, const json_t *record, size_t order)
@@ -445,7 +467,7 @@ void read_record(struct process *process, const json_t *record, size_t order)
         READER(library),        READER(failure),     READER(update),      READER(load_failed), READER(load_error),
         READER(load_reused),    READER(machine),     READER(init),        READER(driver),      READER(driver_choices),
         READER(context),        READER(launch),      READER(log),         READER(provider),    READER(end),
-        READER(static_runtime), READER(device_code), READER(crash_stack), READER(gap),
+        READER(static_runtime), READER(device_code), READER(crash_stack), READER(gap),         READER(memory_query),
     };
     const char *type = json_string_value(json_object_get(record, "type"));
     for (size_t i = 0; i < COUNT(readers); i++) {

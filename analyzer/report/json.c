@@ -1,6 +1,8 @@
 /* The fields are a public interface: docs/usage.md lists them. Add freely, and never rename or remove. */
 #include "report/report.h"
 
+#include "model/describe.h"
+
 #include <jansson.h>
 
 /* Strings from traces are valid UTF-8, but paths given to us and text cut to length need not be. */
@@ -70,19 +72,37 @@ static json_t *library_json(const struct library *library)
                      string(library->requester), "rule", string(library->rule), "package", package);
 }
 
+static json_t *number_or_null(int64_t number)
+{
+    return number < 0 ? json_null() : json_integer(number);
+}
+
+static json_t *gpus_json(const struct process *process)
+{
+    json_t *array = json_array();
+    each (gpu, process->gpus) {
+        int64_t held = held_before(process, gpu);
+        json_array_append_new(array,
+                              json_pack("{so so si so sb sI so}", "name", string(gpu->name), "uuid", string(gpu->uuid),
+                                        "cuda_index", (int)(gpu - process->gpus.items), "smi_index",
+                                        number_or_null(smi_index(process, gpu)), "used", held >= 0, "memory",
+                                        (json_int_t)gpu->memory, "memory_held_before", number_or_null(held)));
+    }
+    return array;
+}
+
 static json_t *process_json(const struct process_report *entry)
 {
     const struct process *process = entry->process;
     json_t *loaded = json_array();
     each (library, process->libraries)
         json_array_append_new(loaded, library_json(library));
-    int64_t rank = process_rank(process);
-    return json_pack("{so sI so so so so so so so so}", "id", string(process->id), "pid", (json_int_t)process->pid,
-                     "host", string(process->host), "rank", rank < 0 ? json_null() : json_integer(rank), "command",
+    return json_pack("{so sI so so so so so so so so so}", "id", string(process->id), "pid", (json_int_t)process->pid,
+                     "host", string(process->host), "rank", number_or_null(process_rank(process)), "command",
                      array_of(process->command), "trace", string(process->file), "exit_status",
                      process->end.how == END_EXIT ? json_integer(process->end.status) : json_null(), "signal",
                      process->end.how == END_SIGNAL ? json_integer(process->end.signal) : json_null(), "first_failure",
-                     failure_json(entry->first_failure), "libraries", loaded);
+                     failure_json(entry->first_failure), "gpus", gpus_json(process), "libraries", loaded);
 }
 
 /* Written piece by piece, so that a job of many ranks never has to be in memory twice. */

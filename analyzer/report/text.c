@@ -111,8 +111,10 @@ static void show_health(const struct page *page, const struct report *report)
     if (!user)
         return;
     strings gpus = {0}, versions = {0};
-    each (gpu, user->gpus)
-        strings_add_once(&gpus, gpu->name);
+    each (gpu, user->gpus) {
+        if (held_before(user, gpu) >= 0 || !user->contexts.count)
+            *list_add(&gpus) = gpu_text(user, gpu);
+    }
     line(page, BLUE, "   = ", NULL,
          format("%s %s %s with %s", process_name(user), user->last_launch ? "ran kernels on" : "found",
                 gpus.count ? in_words(gpus, 3) : "a GPU", driver_text(user)));

@@ -210,9 +210,33 @@ static void explain_hidden_failure(struct inquiry *inquiry, const struct gpu *gp
     }
 }
 
+/* Before sm_100, only CUDA 13 writes version 8 of the cubin format. */
+static void cubin_newer_than_driver(struct inquiry *inquiry, const struct gpu *gpu)
+{
+    const struct process *process = inquiry->process;
+    if (!failed_with(inquiry, INVALID_IMAGE) || !inquiry->failure->image || !gpu || process->driver_version >= 13000)
+        return;
+    each (target, inquiry->failure->image->targets) {
+        if (target->abi < 8 || target->arch >= 100 || !suits(target, gpu->arch))
+            continue;
+        struct finding *finding =
+            finding_add(inquiry, "cubin-newer-than-driver", CERTAIN,
+                        "the GPU code comes from a newer major version of CUDA than the driver's");
+        finding_evidence(finding, "%s has machine code for sm_%d from CUDA 13 or later",
+                         owner_of(&(struct misfit){.module = inquiry->failure->image_module}), target->arch);
+        finding_evidence(finding, "%s cannot load that", driver_text(process));
+        finding_fix(finding, "build it with the ptxas of CUDA %d; Triton takes one from TRITON_PTXAS_PATH",
+                    process->driver_version / 1000);
+        fix_by_compat_driver(finding, process, 13000);
+        finding_fix(finding, "update the driver to %s", driver_needed_text(release_of_cuda(13000)));
+        return;
+    }
+}
+
 void explain_device_code(struct inquiry *inquiry)
 {
     const struct gpu *gpu = gpu_in_use(inquiry->process, inquiry->failure);
     explain_failed_load(inquiry, gpu);
+    cubin_newer_than_driver(inquiry, gpu);
     explain_hidden_failure(inquiry, gpu);
 }

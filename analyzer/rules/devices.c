@@ -158,6 +158,40 @@ static struct finding *container_gpu_not_injected(struct inquiry *inquiry)
     return finding;
 }
 
+static struct finding *uvm_unavailable(struct inquiry *inquiry)
+{
+    const struct machine *machine = inquiry->process->machine;
+    const struct device_node *uvm = NULL;
+    each (node, machine->nodes)
+        uvm = equal(node->path, "/dev/nvidia-uvm") ? node : uvm;
+    /* The driver loads the module and makes the node itself where it can, so only its failure shows that it could not.
+     */
+    bool is_other_device = uvm && machine->uvm_major && uvm->major != machine->uvm_major;
+    bool was_refused = failed_system_call(inquiry, "open", "/dev/nvidia-uvm", ENOENT) ||
+                       failed_system_call(inquiry, "open", "/dev/nvidia-uvm", ENXIO);
+    if (!module_is_loaded(machine) || !init_failed_with(inquiry, UNKNOWN_ERROR) ||
+        (uvm && !is_other_device && !was_refused))
+        return NULL;
+    struct finding *finding =
+        finding_add(inquiry, "uvm-unavailable", CERTAIN, "the driver cannot reach its unified memory device");
+    if (is_other_device) {
+        finding_evidence(finding, "/dev/nvidia-uvm has major number %d, but the kernel gave nvidia-uvm %ld", uvm->major,
+                         machine->uvm_major);
+        finding_fix(finding,
+                    "that number can change at each boot: recreate the node or the container, and with CDI run "
+                    "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml");
+    } else if (!machine->uvm_major) {
+        finding_evidence(finding, "the nvidia_uvm kernel module is not loaded");
+        finding_fix(finding, "%srun sudo nvidia-modprobe -u -c 0",
+                    machine->container ? "on the host, and before the container starts, " : "");
+    } else {
+        finding_evidence(finding, "the nvidia_uvm module is loaded, but there is no /dev/nvidia-uvm");
+        finding_fix(finding, machine->container ? "pass it in as well: --device /dev/nvidia-uvm"
+                                                : "run sudo nvidia-modprobe -u -c 0");
+    }
+    return finding;
+}
+
 /* What the driver ran into comes before what it would have found beyond. */
 static const struct {
     struct finding *(*find)(struct inquiry *inquiry);
@@ -168,6 +202,7 @@ static const struct {
     {no_gpu_on_machine, {NO_DEVICE, UNKNOWN_ERROR}},
     {kernel_module_not_loaded, {NO_DEVICE, UNKNOWN_ERROR}},
     {container_gpu_not_injected, {NO_DEVICE}},
+    {uvm_unavailable, {UNKNOWN_ERROR}},
     {visible_devices_mask, {NO_DEVICE, INVALID_DEVICE}},
 };
 

@@ -9,8 +9,10 @@
 #define FINDINGS_MAX 200
 
 static void (*const families[])(struct inquiry *inquiry) = {
-    explain_libraries, explain_driver, explain_address_space, explain_devices, explain_device_code,
-    explain_leftovers, add_notes,
+    explain_symbols,       explain_libraries, explain_driver,   explain_driver_mismatch,
+    explain_address_space, explain_devices,   explain_services, explain_device_code,
+    explain_memory,        explain_misuse,    explain_faults,   explain_installation,
+    explain_leftovers,     add_notes,
 };
 
 /* A stable sort: findings that tie keep the order of their rules. */
@@ -61,10 +63,11 @@ static void merge(struct report *report, struct finding *finding)
         *list_add(&report->findings) = finding;
 }
 
-static void examine(struct report *report, const struct process *process, bool run_used_gpu)
+/* `inquiry` comes with what is known of the whole run. */
+static void examine(struct report *report, const struct process *process, struct inquiry inquiry)
 {
-    struct inquiry inquiry = {report->run, process, .run_used_gpu = run_used_gpu,
-                              .report = list_add(&report->processes)};
+    inquiry.process = process;
+    inquiry.report = list_add(&report->processes);
     inquiry.report->process = process;
     triage(&inquiry);
     for (size_t i = 0; i < COUNT(families); i++)
@@ -165,7 +168,8 @@ struct report diagnose(const struct run *run)
         started_driver |= (*process)->init_pid != 0;
     }
     each (process, run->processes)
-        examine(&report, *process, used_gpu);
+        examine(&report, *process,
+                (struct inquiry){run, .run_used_gpu = used_gpu, .run_started_driver = started_driver});
 
     bool failed = has_finding(&report, is_error);
     if (!failed)

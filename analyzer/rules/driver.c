@@ -75,13 +75,14 @@ static void driver_not_found(struct inquiry *inquiry)
     }
 }
 
-static const struct library *installed_driver(const struct process *process, const struct library *except)
+const struct library *installed_driver(const struct process *process, const struct library *except, const char *version)
 {
     if (!process->driver_choices)
         return NULL;
     each (copy, process->driver_choices->copies) {
         if (equal(base_name(copy->found_at), "libcuda.so.1") && !copy->defect && !equal(copy->place, "compat") &&
-            !equal(copy->path, except->path) && !contains(copy->path, "/stubs/"))
+            !equal(copy->path, except->path) && !contains(copy->path, "/stubs/") &&
+            (!version || equal(copy->version, version)))
             return copy;
     }
     return NULL;
@@ -132,7 +133,7 @@ static void stub_driver(struct inquiry *inquiry)
     finding_evidence(finding, "libcuda.so.1 is %s", stub->path);
     if (origin_text(stub))
         finding_evidence(finding, "it was found through %s", origin_text(stub));
-    const struct library *real = installed_driver(process, stub);
+    const struct library *real = installed_driver(process, stub, NULL);
     if (real)
         finding_evidence(finding, "the real driver is %s", real->path);
     fix_stub(finding, process, stub, real);
@@ -187,7 +188,7 @@ static struct finding *add_old_driver(struct inquiry *inquiry, const char *owner
                      driver_needed_text(release_of_cuda(needed)));
     finding_evidence(finding, "%s is loaded from %s", driver_text(process),
                      driver ? directory_of(driver->found_at) : "?");
-    const struct library *host = driver ? installed_driver(process, driver) : NULL;
+    const struct library *host = driver ? installed_driver(process, driver, NULL) : NULL;
     if (host && cuda_of_driver(host->version) >= needed && fits_library_path(directory_of(host->found_at)))
         fix_set(finding_fix(finding, "let driver %s, which is installed too, win the search", host->version),
                 "LD_LIBRARY_PATH", path_with(library_path(process), directory_of(host->found_at), true));

@@ -6,5 +6,9 @@
 /* Adds the fix of an installed forward-compatibility driver, if one is new enough for `cuda` and the GPU can use it. */
 void fix_by_compat_driver(struct finding *finding, const struct process *process, int cuda);
 
+/* A sound driver other than `except` and the forward-compatibility ones, of `version` if that is not NULL; or NULL. */
+const struct library *installed_driver(const struct process *process, const struct library *except,
+                                       const char *version);
+
 /* Adds the ways to pass a GPU into this kind of container. */
 void fix_by_passing_gpu(struct finding *finding, const struct process *process);

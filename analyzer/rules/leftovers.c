@@ -29,7 +29,7 @@ static void say_what_is_ruled_out(struct finding *finding, const struct process 
 static void unexplained_call(struct inquiry *inquiry)
 {
     const struct failure *failure = inquiry->failure;
-    const char *meaning = matches(failure->domain, "driver runtime") ? code_meaning(failure->code) : NULL;
+    const char *meaning = failure->code ? code_meaning(failure->code) : failure->name;
     struct finding *finding = finding_add(inquiry, "unexplained-failure", inquiry->carried_on ? POSSIBLE : CERTAIN,
                                           "%s failed%s%s", failure->api, meaning ? ": " : "", meaning ? meaning : "");
     finding->stack = &failure->stack;
@@ -46,9 +46,7 @@ static void unexplained_call(struct inquiry *inquiry)
         finding->severity = WARNING;
         finding_evidence(finding, "the program may have handled this; its own error message would decide it");
     }
-    if (is_sticky(failure->code))
-        finding_fix(finding, "this call only noticed an earlier kernel's fault; find it with compute-sanitizer");
-    else if (equal(failure->api, "cuInit"))
+    if (equal(failure->api, "cuInit"))
         finding_fix(finding, "run nvidia-smi, and look for NVRM lines in dmesg");
     else
         finding_fix(finding, "check the call's arguments against its entry in the CUDA reference");
@@ -102,8 +100,8 @@ static void unexplained_crash(struct inquiry *inquiry)
 static void unexplained_log_line(struct inquiry *inquiry)
 {
     const struct process *process = inquiry->process;
-    const struct log_line *line = process->log.count ? &process->log.items[process->log.count - 1] : NULL;
-    if (!line || !ended_badly(process) || process->last_launch > line->order || !static_runtime_call(&line->stack))
+    const struct log_line *line = last_words_of_runtime(inquiry, "*");
+    if (!line)
         return;
     struct finding *finding = finding_add(inquiry, "unexplained-failure", LIKELY,
                                           "%s failed in the static CUDA runtime", static_runtime_call(&line->stack));
@@ -132,6 +130,5 @@ void explain_leftovers(struct inquiry *inquiry)
         unexplained_call(inquiry);
     if (!has_error(inquiry))
         unexplained_crash(inquiry);
-    if (!has_error(inquiry))
-        unexplained_log_line(inquiry);
+    unexplained_log_line(inquiry);
 }

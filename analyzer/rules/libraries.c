@@ -7,7 +7,7 @@
 
 #define NAMES_SHOWN 6
 
-typedef LIST(const struct problem *) problems;
+typedef LIST(struct problem *) problems;
 
 static bool is_truncated(const struct library *file)
 {
@@ -32,7 +32,7 @@ const struct library *exact_copy(const struct need *need)
 
 static bool is_absent(const struct problem *problem)
 {
-    return problem->need && !problem->need->file;
+    return problem->need && !problem->need->file && !problem->explained;
 }
 
 static bool is_other_version(const struct library *copy)
@@ -131,7 +131,7 @@ static void add_truncation(struct inquiry *inquiry, const struct library *file, 
         finding_evidence(finding, "the program died of SIGBUS when it read byte %ld of that file", end->mapping_offset);
     else if (!load)
         finding_evidence(finding, "once it is found, loading it will fail, or kill the program with SIGBUS");
-    const char *command = reinstall_command(file);
+    const char *command = reinstall_command(file->packages.items);
     finding_fix(finding, "check that the disk has free space, then %s%s", command ? "run " : "",
                 command ? command : "reinstall the package that the file came from, or copy it again");
 }
@@ -275,8 +275,74 @@ static void library_not_installed(struct inquiry *inquiry)
     fix_by_installing(finding, inquiry->process, names);
 }
 
+/* The driver and NVRTC load these only when they first compile something. */
+static bool is_jit_support(const struct problem *problem)
+{
+    return is_absent(problem) && matches(base_name(problem->need->name),
+                                         "libnvrtc-builtins* libnvidia-ptxjitcompiler* libnvidia-nvvm* libnvvm*");
+}
+
+static void jit_support_files_missing(struct inquiry *inquiry)
+{
+    strings names = {0};
+    problems found = problems_that(inquiry, is_jit_support, &names);
+    if (!found.count && !failed_with(inquiry, JIT_COMPILER_NOT_FOUND))
+        return;
+    struct finding *finding = finding_add(inquiry, "jit-support-files-missing", CERTAIN,
+                                          "%s, which compiling GPU code needs, cannot be found",
+                                          found.count ? names.items[0] : "libnvidia-ptxjitcompiler.so.1");
+    const struct need *need = found.count ? found.items[0]->need : NULL;
+    const struct library *copy = need ? exact_copy(need) : NULL;
+    if (need)
+        name_askers(place(finding, found), found, names);
+    each (problem, found)
+        (*problem)->explained = true;
+    if (copy && !copy->defect && fits_library_path(directory_of(copy->found_at)))
+        fix_set(finding_fix(finding, "add its directory to LD_LIBRARY_PATH"), "LD_LIBRARY_PATH",
+                path_with(library_path(inquiry->process), directory_of(copy->found_at), false));
+    else if (!need || starts_with(names.items[0], "libnvidia-"))
+        finding_fix(finding, "it is part of the driver: install the driver's compute package whole, and in a container "
+                             "pass in all its libraries");
+    else if (need->needed_by_packages.count)
+        finding_fix(finding, "%s", reinstall_command(need->needed_by_packages.items));
+    else
+        finding_fix(finding, "install it from the same toolkit as %s, into the same directory",
+                    base_name(need->needed_by));
+}
+
+static bool is_unversioned(const struct problem *problem)
+{
+    return is_absent(problem) && !exact_copy(problem->need) && has_other_version(problem->need) &&
+           !contains(problem->need->name, ".so.");
+}
+
+static void unversioned_soname_requested(struct inquiry *inquiry)
+{
+    strings names = {0};
+    problems found = problems_that(inquiry, is_unversioned, &names);
+    if (!found.count)
+        return;
+    const struct need *need = found.items[0]->need;
+    const struct library *real = need->copies.items;
+    each (copy, need->copies) {
+        if (is_other_version(copy) &&
+            (!is_other_version(real) || matches(copy->place, "searched ld.so.conf LD_LIBRARY_PATH")))
+            real = copy;
+    }
+    struct finding *finding = place(finding_add(inquiry, "unversioned-soname-requested", CERTAIN,
+                                                "the program asks for %s without a version", names.items[0]),
+                                    found);
+    name_askers(finding, found, names);
+    finding_evidence(finding, "only development packages have that name; the library itself is %s", real->found_at);
+    finding_fix(finding, "have the caller ask for %s", real->soname ? real->soname : base_name(real->found_at));
+    finding_fix(finding, "link the name to it, in a directory on LD_LIBRARY_PATH: ln -s %s %s",
+                shell_word(real->found_at), shell_word(format("DIRECTORY/%s", names.items[0])));
+}
+
 void explain_libraries(struct inquiry *inquiry)
 {
+    jit_support_files_missing(inquiry);
+    unversioned_soname_requested(inquiry);
     library_off_search_path(inquiry);
     soname_version_mismatch(inquiry);
     library_not_installed(inquiry);

@@ -25,7 +25,7 @@ static void trace_incomplete(struct inquiry *inquiry)
     each (gap, process->gaps)
         *list_add(&reasons) = gap_in_words(*gap);
     each (provider, process->providers) {
-        if (!provider->traced)
+        if (!provider->traced && matches(base_name(provider->module), "libcuda.* libcudart*"))
             *list_add(&reasons) =
                 format("%s is of a version that cudatrace has no table for", base_name(provider->module));
     }
@@ -53,6 +53,8 @@ static void partly_seen(struct inquiry *inquiry)
     each (provider, process->providers) {
         if (provider->traced && provider->untraced && newer.count < 16)
             strings_add_once(&newer, format("%ld of %s", provider->untraced, base_name(provider->module)));
+        if (!provider->traced && !matches(base_name(provider->module), "libcuda.* libcudart*") && newer.count < 16)
+            strings_add_once(&newer, format("all of %s", base_name(provider->module)));
     }
     if (newer.count)
         as_note(finding_add(inquiry, "untraced-functions", CERTAIN,
@@ -64,6 +66,12 @@ void add_notes(struct inquiry *inquiry)
 {
     trace_incomplete(inquiry);
     partly_seen(inquiry);
+    const char *python = inquiry->failure ? inquiry->failure->stack.python_unknown : NULL;
+    if (!python && inquiry->problems.count)
+        python = inquiry->problems.items->load->stack.python_unknown;
+    if (python)
+        as_note(finding_add(inquiry, "no-python-stack", CERTAIN,
+                            "there is no Python stack: cudatrace cannot read Python %s", python));
     if (inquiry->survived && !has_error(inquiry))
         as_note(finding_add(inquiry, "survived-failure", CERTAIN, "%s, and the program went on using the GPU",
                             failure_text(inquiry->survived)))

@@ -86,11 +86,16 @@ int cuda_major_for(const struct process *process, const char *name)
     return fitting == 1 ? found : in_use;
 }
 
+const char *installer_for(const struct package *package)
+{
+    return equal(package->manager, "uv") ? "uv pip" : equal(package->manager, "conda") ? "conda" : "pip";
+}
+
 const char *installer_of(const struct process *process)
 {
     each (library, process->libraries) {
         if (library->packages.count && library->kind == LIBRARY_FRAMEWORK)
-            return equal(library->packages.items->manager, "uv") ? "uv pip" : library->packages.items->manager;
+            return installer_for(library->packages.items);
     }
     const char *conda = variable_value(process->environment, "CONDA_PREFIX");
     return conda && starts_with(process->executable, conda) ? "conda" : "pip";
@@ -128,7 +133,7 @@ static const char *conda_package_for(const struct process *process, const char *
 
 void fix_by_installing(struct finding *finding, const struct process *process, strings names)
 {
-    strings wheels = {0}, packages = {0}, pins = {0};
+    strings wheels = {0}, conda_packages = {0}, pins = {0};
     bool wheels_do = true, conda_does = true;
     each (name, names) {
         const char *wheel = wheel_for(process, *name), *package = conda_package_for(process, *name, &pins);
@@ -137,13 +142,13 @@ void fix_by_installing(struct finding *finding, const struct process *process, s
         if (wheel)
             strings_add_once(&wheels, wheel);
         if (package)
-            strings_add_once(&packages, package);
+            strings_add_once(&conda_packages, package);
     }
     if (pins.count == 1)
-        *list_add(&packages) = pins.items[0];
+        *list_add(&conda_packages) = pins.items[0];
     const char *installer = installer_of(process),
                *then = "if it is still not found, cudatrace then names the directory to add";
-    const char *conda = format("conda install -c conda-forge %s", join(packages, " "));
+    const char *conda = format("conda install -c conda-forge %s", join(conda_packages, " "));
     bool conda_first = equal(installer, "conda") || !wheels_do;
     if (conda_does && conda_first)
         finding_fix(finding, "%s (%s)", conda, then);
@@ -154,10 +159,9 @@ void fix_by_installing(struct finding *finding, const struct process *process, s
         finding_fix(finding, "install the package that has %s", in_words(names, 3));
 }
 
-const char *reinstall_command(const struct library *library)
+const char *reinstall_command(const struct package *package)
 {
-    const struct package *package = library->packages.items;
-    if (!package || *package->name == '-')
+    if (!package)
         return NULL;
     if (equal(package->manager, "conda"))
         return format("conda install --force-reinstall %s",

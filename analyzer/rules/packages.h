@@ -6,8 +6,11 @@
 /* Adds the fixes that install these libraries: first for the package manager that the process runs from. */
 void fix_by_installing(struct finding *finding, const struct process *process, strings names);
 
-/* "pip install --force-reinstall ...", or NULL if no package owns the file. */
-const char *reinstall_command(const struct library *library);
+/* "pip install --force-reinstall ...", or NULL for NULL. */
+const char *reinstall_command(const struct package *package);
+
+/* "pip", "uv pip" or "conda" */
+const char *installer_for(const struct package *package);
 
 /* "pip", "uv pip" or "conda": the installer that the process's packages came from. */
 const char *installer_of(const struct process *process);

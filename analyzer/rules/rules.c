@@ -69,8 +69,21 @@ bool failure_explained(const struct inquiry *inquiry)
 bool failed_with(const struct inquiry *inquiry, int code)
 {
     const struct failure *failure = inquiry->failure;
-    return failure && failure->code == code && matches(failure->domain, "driver runtime") &&
-           !failure_explained(inquiry);
+    return failure && failure->code == code && !failure_explained(inquiry);
+}
+
+bool failed_as(const struct inquiry *inquiry, const char *names)
+{
+    return inquiry->failure && matches(inquiry->failure->name, names) && !failure_explained(inquiry);
+}
+
+const struct log_line *last_words_of_runtime(const struct inquiry *inquiry, const char *calls)
+{
+    const struct process *process = inquiry->process;
+    const struct log_line *line = process->log.count ? &process->log.items[process->log.count - 1] : NULL;
+    if (!line || inquiry->failure || has_error(inquiry) || !ended_badly(process) || process->last_launch > line->order)
+        return NULL;
+    return matches(static_runtime_call(&line->stack), calls) ? line : NULL;
 }
 
 bool init_failed_with(const struct inquiry *inquiry, int code)

@@ -12,16 +12,26 @@ enum {
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
     NOT_INITIALIZED = 3,
+    INVALID_CONFIGURATION = 9,
     STUB_LIBRARY = 34,
     INSUFFICIENT_DRIVER = 35,
+    DEVICE_UNAVAILABLE = 46,
     INVALID_DEVICE_FUNCTION = 98,
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_IMAGE = 200,
     NO_BINARY_FOR_GPU = 209,
     INVALID_PTX = 218,
+    JIT_COMPILER_NOT_FOUND = 221,
     UNSUPPORTED_PTX_VERSION = 222,
     OPERATING_SYSTEM = 304,
+    LAUNCH_OUT_OF_RESOURCES = 701,
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720,
+    NOT_SUPPORTED = 801,
+    SYSTEM_NOT_READY = 802,
+    SYSTEM_DRIVER_MISMATCH = 803,
+    COMPAT_NOT_SUPPORTED = 804,
+    MPS_CONNECTION_FAILED = 805,
     UNKNOWN_ERROR = 999,
 };
 
@@ -29,6 +39,7 @@ enum {
 struct problem {
     const struct failed_load *load;
     const struct need *need;
+    bool explained;
 };
 
 struct inquiry {
@@ -39,6 +50,7 @@ struct inquiry {
     bool carried_on;                /* the process used the GPU after that failure, and ended badly only later */
     const struct failure *survived; /* the first unusual failure that did no visible harm, or NULL */
     LIST(struct problem) problems;
+    bool run_started_driver;
     bool run_used_gpu; /* some process of the run launched a kernel */
     findings findings;
     struct process_report *report;
@@ -47,11 +59,18 @@ struct inquiry {
 void triage(struct inquiry *inquiry);
 
 /* The families, in the order in which they are asked. */
+void explain_symbols(struct inquiry *inquiry);
 void explain_libraries(struct inquiry *inquiry);
 void explain_driver(struct inquiry *inquiry);
+void explain_driver_mismatch(struct inquiry *inquiry);
 void explain_address_space(struct inquiry *inquiry);
 void explain_devices(struct inquiry *inquiry);
+void explain_services(struct inquiry *inquiry);
 void explain_device_code(struct inquiry *inquiry);
+void explain_memory(struct inquiry *inquiry);
+void explain_misuse(struct inquiry *inquiry);
+void explain_faults(struct inquiry *inquiry);
+void explain_installation(struct inquiry *inquiry);
 void explain_leftovers(struct inquiry *inquiry);
 void add_notes(struct inquiry *inquiry);
 
@@ -73,7 +92,13 @@ struct finding *as_note(struct finding *finding);
 /* Whether the failure that matters has this CUDA code and no rule has explained it yet. */
 bool failed_with(const struct inquiry *inquiry, int code);
 
-/* The same, for a failure to start the driver. */
+/* The same, for any library's failure whose name matches one of the patterns. */
+bool failed_as(const struct inquiry *inquiry, const char *names);
+
+/* The last line that a static runtime logged for one of these calls, if the process got no further; or NULL. */
+const struct log_line *last_words_of_runtime(const struct inquiry *inquiry, const char *calls);
+
+/* Like failed_with, for a failure to start the driver. */
 bool init_failed_with(const struct inquiry *inquiry, int code);
 
 bool failure_explained(const struct inquiry *inquiry);

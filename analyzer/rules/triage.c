@@ -42,6 +42,11 @@ static void dismiss(struct inquiry *inquiry, const char *what, const char *why)
 
 static const char *probe_reason(const struct process *process, const struct failure *failure)
 {
+    if (matches(failure->name, "CUDNN_STATUS_NOT_SUPPORTED* CUDNN_STATUS_BAD_PARAM* CUDNN_STATUS_ARCH_MISMATCH "
+                               "CUBLAS_STATUS_NOT_SUPPORTED CUBLAS_STATUS_INVALID_VALUE") &&
+        matches(failure->api, "cudnnBackendFinalize cudnnBackend?etAttribute cudnnFind* cudnnGet*Algorithm* "
+                              "cudnnGet*Size cublasLtMatmulAlgo*"))
+        return "it is part of a search for an algorithm";
     /* After a fork, "not initialised" is the fault itself. */
     if (failure->code == NOT_INITIALIZED && process->forked && process->init_pid)
         return NULL;
@@ -83,6 +88,8 @@ static const char *harmless_reason(const struct process *process, const struct f
         return format("%s, which made the call, succeeded", top->within);
     if (top->recovered && !matches(top->api, "cuda*LastError *Synchronize*"))
         return "the same operation succeeded later";
+    if (equal(failure->domain, "nvml") && !matches(failure->name, "*_VERSION_MISMATCH *_GPU_IS_LOST"))
+        return "NVML only answers questions about the GPU";
     if (is_foreign_kernel_lookup(failure))
         return "NCCL looks up kernels that are meant for other GPUs";
     return NULL;
@@ -91,6 +98,15 @@ static const char *harmless_reason(const struct process *process, const struct f
 static bool used_gpu_after(const struct process *process, size_t order)
 {
     return process->last_launch > order;
+}
+
+/* A library's last failed call to the driver may have been a mere question, and no cause of its own failure. */
+static const struct failure *cause_of(const struct process *process, const struct failure *failure)
+{
+    const struct failure *cause = failure_by_id(process, failure->cause_id);
+    bool is_incidental = cause && !failure->code &&
+                         (probe_reason(process, cause) || is_foreign_kernel_lookup(cause) || cause->recovered);
+    return is_incidental ? NULL : cause;
 }
 
 struct candidate {
@@ -104,7 +120,7 @@ static void triage_failures(struct inquiry *inquiry)
     size_t count = process->failures.count;
     const struct failure **outermost = allocate(count * sizeof(void *));
     for (size_t i = count; i-- > 0;) {
-        const struct failure *cause = failure_by_id(process, first[i].cause_id);
+        const struct failure *cause = cause_of(process, &first[i]);
         if (cause)
             outermost[cause - first] = outermost[i] ? outermost[i] : &first[i];
     }
@@ -114,14 +130,17 @@ static void triage_failures(struct inquiry *inquiry)
     each (failure, process->failures) {
         const struct failure *outer = outermost[failure - first];
         bool is_echo = matches(failure->api, "cuda*LastError") && (previous_code || failure->cause_id);
-        previous_code = failure->code;
-        if (failure_by_id(process, failure->cause_id) || is_echo)
+        previous_code = failure->code ? failure->code : previous_code;
+        if (cause_of(process, failure) || is_echo)
             continue;
         const char *why = harmless_reason(process, failure, outer);
         const char *probe = probe_reason(process, outer ? outer : failure);
         bool went_on = used_gpu_after(process, failure->order);
         if (!why && probe && (went_on || !ended_badly(process) || process->init_order > failure->order))
             why = probe;
+        /* Even a broken NVML does no harm to a program that ends well. */
+        if (!why && equal(failure->domain, "nvml") && !ended_badly(process))
+            why = "NVML only answers questions about the GPU";
         if (!why && fatal.failure)
             why = format("it came after %s failed", fatal.failure->api);
         if (!why && !probe && (always_matters(failure) || !went_on)) {
@@ -171,7 +190,11 @@ static bool lacks_essential_library(const struct failed_load *load)
         if (need->kind != LIBRARY_OTHER && !need->behind_copy && !is_optional_library(base_name(need->name)))
             return true;
     }
-    return false;
+    each (rival, load->rivals) {
+        if (rival->kind == LIBRARY_NVIDIA && rival->file && !rival->file->defines_symbol)
+            return true;
+    }
+    return !load->problems.count && load->kind != LIBRARY_OTHER;
 }
 
 static bool is_last_event(const struct process *process, const struct failed_load *load)

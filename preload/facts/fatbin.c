@@ -88,7 +88,9 @@ static bool cubin_read(const struct source *source, struct image *image)
         return false;
     /* Version 8 of the cubin ABI moved the architecture up a byte. */
     unsigned shift = header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0;
-    add_target(image, (struct code_target){.arch = (header.e_flags >> shift) & 0xff, .kind = 'c', .cubin_abi = header.e_ident[EI_ABIVERSION]});
+    add_target(image, (struct code_target){.arch = (header.e_flags >> shift) & 0xff,
+                                           .kind = 'c',
+                                           .cubin_abi = header.e_ident[EI_ABIVERSION]});
     return true;
 }
 

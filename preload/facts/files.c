@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #define LINKS_MAX 40
+#define LINE_BYTES (16 << 10)
 #define DIRECTORY_READS_MAX 64
 
 long file_open(const char *path)
@@ -76,21 +77,18 @@ void file_lines(const char *path, bool (*visit)(char *line, void *context), void
     long file = file_open(path), count;
     if (file < 0)
         return;
-    char buffer[PATH_BYTES + 1] = "";
+    char buffer[LINE_BYTES + 1] = "";
     size_t held = 0;
     bool wanted = true, overlong = false;
-    while (wanted && (count = sys(read, file, buffer + held, PATH_BYTES - held)) > 0) {
+    while (wanted && (count = sys(read, file, buffer + held, LINE_BYTES - held)) > 0) {
         held += count;
         size_t start = 0;
-        for (size_t at = 0; wanted && at < held; at++) {
-            if (buffer[at] != '\n')
-                continue;
-            buffer[at] = '\0';
+        for (char *end; wanted && (end = memchr(buffer + start, '\n', held - start)); start = end + 1 - buffer) {
+            *end = '\0';
             wanted = overlong || visit(buffer + start, context);
             overlong = false;
-            start = at + 1;
         }
-        overlong |= start == 0 && held == PATH_BYTES;
+        overlong |= start == 0 && held == LINE_BYTES;
         held = overlong ? 0 : held - start;
         memmove(buffer, buffer + start, held);
     }

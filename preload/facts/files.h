@@ -17,7 +17,7 @@ bool file_exists(const char *path);
 /* The absolute path without links. Falls back to `path` itself and returns false if it leads nowhere. */
 bool file_real_path(const char *path, char real[PATH_BYTES]);
 
-/* Calls `visit` with each line of a file, until it returns false. Longer lines than PATH_BYTES are skipped. */
+/* Calls `visit` with each line of a file, until it returns false. Lines of 16 KiB or more are skipped. */
 void file_lines(const char *path, bool (*visit)(char *line, void *context), void *context);
 
 /* Calls `visit` with each existing path that is `root`, taken literally, followed by `pattern`, in which * matches

@@ -66,7 +66,9 @@ struct mention {
 static bool find_line_start(char *line, void *context)
 {
     struct mention *mention = context;
-    mention->found = after_prefix(line + strspn(line, " "), mention->text) != NULL;
+    while (*line == ' ')
+        line++;
+    mention->found = after_prefix(line, mention->text) != NULL;
     return !mention->found;
 }
 

@@ -38,7 +38,7 @@ static struct {
     const struct module *module;
     void *(*own_state)(void);
     uintptr_t code_type;
-    int minor;       /* 7 also stands for anything older */
+    int minor; /* 7 also stands for anything older */
     bool known;
     int kind_shift; /* of the bits in a string's state */
     struct layout at;
@@ -62,10 +62,10 @@ static int minor_version(const struct link_map *map)
     const unsigned long *version = symbol_address(map, "Py_Version");
     if (version)
         return *version >> 24 == 3 ? (int)(*version >> 16 & 0xff) : 99;
-    return symbol_address(map, "Py_NewRef")                    ? 10
-           : symbol_address(map, "PyFrame_GetCode")            ? 9
+    return symbol_address(map, "Py_NewRef")                   ? 10
+           : symbol_address(map, "PyFrame_GetCode")           ? 9
            : symbol_address(map, "PyConfig_InitPythonConfig") ? 8
-                                                               : 7;
+                                                              : 7;
 }
 
 static bool read_published_layout(const uint64_t *runtime)
@@ -149,7 +149,8 @@ static int line_of(uintptr_t frame, uintptr_t code)
     const unsigned char *bytes = (const unsigned char *)table + python.at.bytes_data;
     size_t size = pointer_at(table, python.at.bytes_size);
     int first = (int)read_word(code + python.at.code_first_line, 4);
-    return memory_readable(bytes, size) ? first + python_line_delta(python.minor, bytes, size, position_of(frame, code)) : first;
+    return memory_readable(bytes, size) ? first + python_line_delta(python.minor, bytes, size, position_of(frame, code))
+                                        : first;
 }
 
 /* The frames through which C enters Python have no code object, or in 3.12 a made-up one. */

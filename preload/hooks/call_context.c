@@ -40,7 +40,8 @@ static void put_argument(const struct call *call, const struct argument *argumen
 /* The driver's launch configuration and the runtime's both start with these. */
 static void put_launch_configuration(const uint32_t *words)
 {
-    static const char names[][16] = {"gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ", "sharedMemBytes"};
+    static const char names[][16] = {"gridDimX",  "gridDimY",  "gridDimZ",      "blockDimX",
+                                     "blockDimY", "blockDimZ", "sharedMemBytes"};
     for (size_t i = 0; i < COUNT(names) && memory_readable(words + i, sizeof *words); i++)
         put_number(names[i], words[i]);
 }

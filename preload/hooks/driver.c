@@ -29,7 +29,7 @@ static struct {
     int captures;
     int queries;
     struct saved_fields init_stacks; /* as they were written, for the children of a fork */
-    uintptr_t callers[32]; /* of cuInit and cuDriverGetVersion, already examined */
+    uintptr_t callers[32];           /* of cuInit and cuDriverGetVersion, already examined */
     unsigned version_told, machine_told, init_told;
 } driver;
 
@@ -55,9 +55,9 @@ struct memory_state driver_memory_state(const struct call *call)
 {
     /* cuBLAS and cuDNN give all sorts of reasons when there is no memory for a handle. */
     const struct slot *slot = call->slot;
-    bool ran_out = slot->provider->domain <= DOMAIN_RUNTIME ? call->result == OUT_OF_MEMORY
-                                                            : after_prefix(slot->row, "cublasCreate_v2\t") ||
-                                                                  after_prefix(slot->row, "cudnnCreate\t");
+    bool ran_out = slot->provider->domain <= DOMAIN_RUNTIME
+                       ? call->result == OUT_OF_MEMORY
+                       : after_prefix(slot->row, "cublasCreate_v2\t") || after_prefix(slot->row, "cudnnCreate\t");
     return ran_out ? ask_memory() : (struct memory_state){0};
 }
 

@@ -16,8 +16,8 @@ _Static_assert(sizeof(struct slot) <= SLOT_BYTES && sizeof slots == (size_t)SLOT
                    offsetof(struct slot, watch_after) == SLOT_WATCH_AFTER &&
                    offsetof(struct slot, expected) == SLOT_EXPECTED &&
                    offsetof(struct slot, watch_before) == SLOT_WATCH_BEFORE &&
-                   offsetof(struct slot, stack_words) == SLOT_STACK_WORDS &&
-                   offsetof(struct slot, wide) == SLOT_WIDE && offsetof(struct call, frame_pointer) == CALL_BYTES,
+                   offsetof(struct slot, stack_words) == SLOT_STACK_WORDS && offsetof(struct slot, wide) == SLOT_WIDE &&
+                   offsetof(struct call, frame_pointer) == CALL_BYTES,
                "the thunks use these offsets");
 
 static struct provider providers[PROVIDERS_MAX];
@@ -191,8 +191,8 @@ static bool patch(struct module *module, int domain)
     bool legacy = equal(strstr(module->soname, ".so.") + strlen(".so."), renumbered);
     provider->domain = domain;
     FORMAT(provider->numbering, "%s%s%s", domains[domain].name, legacy ? "-" : "", legacy ? renumbered : "");
-    provider->unloading_code =
-        error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED" : "cudaErrorCudartUnloading");
+    provider->unloading_code = error_code(provider->numbering, domain == DOMAIN_DRIVER ? "CUDA_ERROR_DEINITIALIZED"
+                                                                                       : "cudaErrorCudartUnloading");
     provider->base = module->base;
     provider->start = module->start;
     provider->end = module->end;

@@ -8,7 +8,7 @@
 /* A family of libraries with one table and one numbering of errors. */
 struct domain {
     char name[12];
-    char sonames[48];  /* patterns */
+    char sonames[48];   /* patterns */
     char renumbered[8]; /* the SONAME's version that has older error numbers, or "" */
 };
 

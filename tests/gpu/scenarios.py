@@ -20,6 +20,8 @@ class Scenario:
     wrapper: tuple = ()  # what the command is started through
     module: str | None = None  # a Python module that it needs
     prints: str = ""
+    line: str | None = None  # the comment that ends the line of Python that the report points to
+    provable: bool = True  # whether a test can apply the fix
     fixed: dict | None = None  # the fields that differ once the fix is applied; by default its environment is
 
     def check(self, report):
@@ -31,6 +33,10 @@ class Scenario:
         assert report.ids == [self.cause]
         for words in self.says:
             assert words in words_of(report.cause)
+        if self.line:
+            source = self.command[1].read_text().splitlines()
+            number = next(number for number, text in enumerate(source, 1) if text.endswith(f"# {self.line}"))
+            assert f"{self.command[1].name}:{number}" in words_of(report.cause)
         if self.code:
             assert report.first_failure["code"] == self.code
 
@@ -156,6 +162,103 @@ SCENARIOS = [
         ("0x1234",),
         1,
         fixed={"command": program("misuse", "handle", "fixed")},
+    ),
+]
+
+
+def misuse(name, mistake, cause, says=(), code=None, **others):
+    return Scenario(
+        name,
+        program("misuse", mistake),
+        cause,
+        says,
+        code,
+        fixed={"command": program("misuse", mistake, "fixed")},
+        **others,
+    )
+
+
+def mistake(name, cause, says=(), code=None, line=None, **others):
+    command = python("mistakes.py", name)
+    return Scenario(
+        f"torch-{line or name}",
+        command,
+        cause,
+        says,
+        code,
+        module="torch",
+        line=line or name,
+        fixed={"command": [*command, "fixed"]},
+        **others,
+    )
+
+
+def uvm(name, command, says):
+    return Scenario(
+        f"uvm-{name}",
+        program("sum"),
+        "uvm-unavailable",
+        (says,),
+        999,
+        setup=private_dev(ALL_NODES, command),
+        wrapper=AS_USER,
+        fixed={"setup": private_dev(ALL_NODES)},
+    )
+
+
+SCENARIOS += [
+    misuse("fork", "fork", "fork-after-init", ("work_in_child",), 3),
+    misuse("ordinal-static", "ordinal", "device-ordinal-out-of-range", ("use index 0",), confidence="likely"),
+    misuse("memory", "memory", "vram-exhausted", ("1.0 TiB", "in nvidia-smi", "more than the whole GPU"), 2),
+    misuse("pinned", "pinned", "pinned-memory-limit", ("128.0 TiB",), 2),
+    misuse("launch-threads", "threads", "invalid-launch", ("fill(int*)", "2048 x 1 x 1 threads", "at most 1024")),
+    misuse("launch-shared", "shared", "invalid-launch", ("102400 bytes", "cudaFuncSetAttribute"), confidence="likely"),
+    misuse("fault", "fault", "kernel-fault", ("only noticed",), 700),
+    Scenario("healthy-smaller-allocation", program("misuse", "smaller")),
+    mistake("memory", "vram-exhausted", ("1.0 TiB",), 2),
+    mistake("handle", "vram-exhausted", ("cublasCreate_v2",)),
+    mistake("server", "vram-exhausted", ("other processes already held", "stop the other"), confidence="likely"),
+    mistake("ordinal", "device-ordinal-out-of-range", ("GPU 77",), 101),
+    mistake("fork", "fork-after-init", ("spawn",), 3),
+    mistake("index", "kernel-fault", ("only noticed",), 710),
+    mistake("index", "kernel-fault", ("the line that launched",), 710, "blocking", env={"CUDA_LAUNCH_BLOCKING": "1"}),
+    Scenario(
+        "cpu-only-build",
+        python("workloads.py", "onnxruntime"),
+        "cpu-only-build",
+        ("onnxruntime-gpu",),
+        confidence="likely",
+        module="onnxruntime",
+        provable=False,
+    ),
+    uvm("missing", "rm /dev/nvidia-uvm", "there is no /dev/nvidia-uvm"),
+    uvm("other-device", "rm /dev/nvidia-uvm; cp -a /dev/null /dev/nvidia-uvm", "has major number 1"),
+    Scenario(
+        "compat",
+        program("sum-shared12"),
+        "compat-libcuda-misapplied",
+        ("575.57.08",),
+        803,
+        env={"LD_LIBRARY_PATH": PROGRAMS / "compat"},
+    ),
+    Scenario(
+        "sandbox",
+        program("sum"),
+        "sandbox-denies-os-call",
+        ("allow socket",),
+        304,
+        wrapper=program("deny-socket"),
+        fixed={"wrapper": ()},
+    ),
+    Scenario(
+        "mig-selection",
+        program("sum"),
+        "mig-configuration",
+        ("nvidia-smi -L",),
+        100,
+        "likely",
+        {"CUDA_VISIBLE_DEVICES": "MIG-00000000-1111-2222-3333-444444444444"},
+        fixed={"env": {}},
     ),
 ]
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from gpu.scenarios import SCENARIOS
-from harness import HAS_GPU, PROGRAMS, SHIM, Traced, execute
+from gpu.scenarios import RIGHT_SUM, SCENARIOS, Scenario
+from harness import HAS_GPU, PROGRAMS, SHIM, Traced, cudatrace, execute, record_fixture
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 
@@ -24,11 +24,11 @@ def workplace():
         yield Path(directory)
 
 
-def run(scenario, directory):
+def run(scenario, directory, shim=SHIM):
     directory.mkdir()
     directory.chmod(0o777)
     env = {name: os.environ.get(name) for name in ("PATH", "LD_LIBRARY_PATH", "HOME")} | {"PROGRAMS": PROGRAMS}
-    traced = ["env", f"LD_PRELOAD={SHIM}", f"CUDATRACE_DIR={directory}", "CUDATRACE_RUN_ID=scenario", *scenario.command]
+    traced = ["env", f"LD_PRELOAD={shim}", f"CUDATRACE_DIR={directory}", "CUDATRACE_RUN_ID=scenario", *scenario.command]
     command = [*scenario.wrapper, *traced]
     if scenario.setup:
         command = ["unshare", "--mount", "sh", "-ec", f'{scenario.setup}; exec "$@"', "sh", *command]
@@ -53,21 +53,39 @@ def skip_if_lacking(scenario):
 def test_scenario(scenario, workplace):
     skip_if_lacking(scenario)
     traced = run(scenario, workplace / "first")
-    if "RECORD" in os.environ:
-        kept = Path(os.environ["RECORD"], scenario.name)
-        shutil.rmtree(kept, ignore_errors=True)
-        kept.mkdir(parents=True)
-        for file in traced.files:
-            shutil.copyfile(file, kept / file.name)
+    record_fixture(traced, scenario.name)
     assert traced.files, traced.result.stderr
     assert scenario.prints in traced.result.stdout, traced.result.stderr
     report = traced.report
     scenario.check(report)
     if scenario.cause is None:
-        assert traced.result.returncode == 0, traced.result.stderr
+        plain = run(scenario, workplace / "plain", shim="").result
+        assert (traced.result.returncode, traced.result.stdout) == (0, plain.stdout), traced.result.stderr
+        return
+
+    if not scenario.provable:
         return
 
     changes = scenario.fixed or {"env": scenario.env | report.cause["fixes"][0]["env"]}
     cured = run(dataclasses.replace(scenario, **changes), workplace / "fixed")
     assert cured.result.returncode == 0, cured.result.stderr
     assert cured.report.verdict == "healthy"
+
+
+@pytest.mark.parametrize(("command", "says"), [(["sum"], RIGHT_SUM), (["misuse", "fault"], "Invalid __global__ write")])
+def test_compute_sanitizer_still_works(command, says, workplace):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    traced = run(
+        Scenario("sanitizer", ["compute-sanitizer", PROGRAMS / command[0], *command[1:]]), workplace / "traced"
+    )
+    assert says in traced.result.stdout
+    assert any(gpu["used"] for process in traced.report.json["processes"] for gpu in process["gpus"])
+
+
+def test_try_fix(workplace):
+    result = cudatrace(
+        "run", "--try-fix", PROGRAMS / "sum", env=os.environ | {"CUDA_VISIBLE_DEVICES": "1,0"}, cwd=workplace
+    )
+    assert (result.returncode, result.stdout) == (0, f"{RIGHT_SUM}\n")
+    assert result.stderr.endswith("cudatrace: the fix works: visible-devices-mask is gone\n")

@@ -53,6 +53,8 @@ int main(int count, char **arguments)
         check(cudaSetDevice(fixed ? 0 : 77));
     if (mistake == "memory")
         check(cudaMalloc(&memory, fixed ? 1024 : too_much));
+    if (mistake == "pinned") // more than any address space, so that nothing is really pinned
+        check(cudaMallocHost(&memory, fixed ? 1024 : size_t{1} << 47));
     if (mistake == "smaller" && cudaMalloc(&memory, too_much) != cudaSuccess)
         cudaGetLastError();
     if (mistake == "handle")

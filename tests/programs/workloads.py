@@ -112,6 +112,12 @@ def triton():
     return values.sum().item()
 
 
+def onnxruntime():
+    import onnxruntime
+
+    return onnxruntime.get_available_providers()
+
+
 def cuda_bindings():
     from cuda.bindings import driver, runtime
 

@@ -4,22 +4,10 @@ import os
 import signal
 
 import pytest
-from harness import CUDA_10, DRIVER, PYTHON, RUNTIMES, SOURCES, compile_c, cudatrace, words_of
+from harness import CUDA_10, DRIVER, FRAMEWORK, LOADED, PYTHON, RUNTIMES, compile_c, cudatrace, install_wheel, words_of
 
-FRAMEWORK = [PYTHON, SOURCES / "framework.py"]
 SIX = [f"lib{name}.so.10.0" for name in ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse")]
-LOADED = "all libraries loaded\n"
 CALLS_RUNTIME = "int cudaRuntimeGetVersion(int *); int main(void) { int v; return cudaRuntimeGetVersion(&v) * 0; }"
-
-
-def install_wheel(site, name, version, library, folder):
-    """Lays a real library out as pip does."""
-    path = site / folder / library.name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(library.read_bytes())
-    (site / f"{name}-{version}.dist-info").mkdir()
-    (site / f"{name}-{version}.dist-info/RECORD").write_text(f"{folder}/{library.name},sha256=x,1\n")
-    return path
 
 
 def test_soname_version_mismatch(box):

@@ -2,6 +2,7 @@
  * The shim's private copies of the <string.h> functions that it, Zstandard and libunwind use. Sanitizers intercept
  * libc's, and would report on our memory or run before they are ready. May run anywhere.
  */
+#include <emmintrin.h>
 #include <stddef.h>
 
 void *memcpy(void *restrict to, const void *restrict from, size_t size)
@@ -34,6 +35,19 @@ int memcmp(const void *left, const void *right, size_t size)
             return *a - *b;
     }
     return 0;
+}
+
+void *memchr(const void *bytes, int wanted, size_t size)
+{
+    const char *at = bytes, *end = at + size;
+    for (__m128i all = _mm_set1_epi8((char)wanted); end - at >= 16; at += 16) {
+        int found = _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128((const void *)at), all));
+        if (found)
+            return (void *)(at + __builtin_ctz(found));
+    }
+    while (at < end && *at != (char)wanted)
+        at++;
+    return at < end ? (void *)at : NULL;
 }
 
 size_t strlen(const char *string)

@@ -1,0 +1,162 @@
+/* The device is there, but the machine's state or one of its services keeps the driver from using it. */
+#include "rules/rules.h"
+
+#include "rules/host.h"
+
+#include <errno.h>
+
+#define COMPUTE_MODE_PROHIBITED 2
+
+static const char *host_gpu_name(const struct machine *machine)
+{
+    return machine->gpus.count ? machine->gpus.items->name : NULL;
+}
+
+static void suspend_resume(struct inquiry *inquiry, const struct machine *machine)
+{
+    if (!init_failed_with(inquiry, UNKNOWN_ERROR) || !machine->suspended_s || !module_is_loaded(machine))
+        return;
+    struct finding *finding =
+        finding_add(inquiry, "suspend-resume", LIKELY, "the driver did not recover when the machine woke from sleep");
+    finding_evidence(
+        finding, "the machine has slept for %ld minutes since it started, and the module and device nodes are in order",
+        machine->suspended_s / 60);
+    finding_evidence(finding, "if the fix cures it, this was the cause");
+    finding_fix(
+        finding,
+        "close the programs that use the GPU, then run sudo modprobe -r nvidia_uvm && sudo modprobe nvidia_uvm");
+}
+
+static void sandbox_denies_os_call(struct inquiry *inquiry, const struct machine *machine)
+{
+    if (!failed_with(inquiry, OPERATING_SYSTEM))
+        return;
+    const struct system_call *refused = NULL;
+    each (call, inquiry->failure->system_calls)
+        refused = call->error == EPERM || call->error == EACCES || call->error == ENOSYS || call->error == EAFNOSUPPORT
+                      ? call
+                      : refused;
+    if (!refused && !machine->seccomp)
+        return;
+    struct finding *finding = finding_add(inquiry, "sandbox-denies-os-call",
+                                          !refused           ? POSSIBLE
+                                          : machine->seccomp ? CERTAIN
+                                                             : LIKELY,
+                                          "a sandbox refuses a system call that the driver needs");
+    if (refused)
+        finding_evidence(finding, "the driver's %s%s%s failed: %s", refused->call, refused->path ? " of " : "",
+                         refused->path ? refused->path : "", strerror(refused->error));
+    else
+        finding_evidence(finding, "the call was not one that cudatrace watches; strace -f -Z would name it");
+    finding_evidence(
+        finding, machine->seccomp
+                     ? "the process runs under a seccomp filter"
+                     : "there is no seccomp filter; the audit log would show whether AppArmor or SELinux refused it");
+    finding_fix(finding, "allow %s in the sandbox's profile, and keep the rest of it",
+                refused ? refused->call : "that one call");
+}
+
+static void fabric_manager_down(struct inquiry *inquiry, const struct machine *machine)
+{
+    /* A container is not given the switches' nodes, so the GPU's model has to stand in. */
+    bool has_switch = count_nodes(machine, "/dev/nvidia-nvswitch[0-9]*", false);
+    if (!failed_with(inquiry, SYSTEM_NOT_READY) ||
+        (!has_switch && !matches(host_gpu_name(machine), "*SXM* *HBM3* *?H200 *?H800 *?B[23]00")))
+        return;
+    struct finding *finding = finding_add(inquiry, "fabric-manager-down", has_switch ? CERTAIN : LIKELY,
+                                          "the NVSwitch fabric is not running");
+    finding_evidence(finding, "%s",
+                     has_switch
+                         ? "the machine has NVSwitch devices, whose GPUs work only once Fabric Manager has set them up"
+                         : format("the %s usually sits behind NVSwitch; nvidia-smi -q shows the fabric's state",
+                                  host_gpu_name(machine)));
+    finding_fix(finding,
+                "on the host, install Fabric Manager %s, the driver's own version, and run sudo systemctl enable --now "
+                "nvidia-fabricmanager",
+                machine->kernel_module ? machine->kernel_module : "");
+}
+
+static void mps_connection(struct inquiry *inquiry, const struct machine *machine)
+{
+    if (!failed_with(inquiry, MPS_CONNECTION_FAILED))
+        return;
+    const char *directory = variable_value(machine->environment, "CUDA_MPS_PIPE_DIRECTORY");
+    const struct system_call *denied = failed_system_call(inquiry, "connect", "*/control", EACCES);
+    const struct system_call *refused = failed_system_call(inquiry, "connect", "*/control", ECONNREFUSED);
+    struct finding *finding =
+        finding_add(inquiry, "mps-connection", CERTAIN, "the driver cannot connect to the MPS server");
+    finding_evidence(finding, "its pipes are in %s", directory ? directory : "/tmp/nvidia-mps");
+    if (denied || refused)
+        finding_evidence(finding, "connecting to %s failed: %s", (denied ? denied : refused)->path,
+                         strerror((denied ? denied : refused)->error));
+    finding_fix(finding,
+                denied ? "run as the user that the MPS daemon serves, or give this one access to that directory"
+                : refused
+                    ? "the daemon is gone: start it again with nvidia-cuda-mps-control -d, or remove that directory"
+                    : "look in the daemon's control.log and server.log; a container also needs --ipc=host and the "
+                      "daemon's user");
+    fix_set(finding_fix(finding, "run without MPS, if the GPU's compute mode allows it"), "CUDA_MPS_PIPE_DIRECTORY",
+            "/nonexistent");
+}
+
+/* Only NVML can say whether MIG is on, and the recorder never starts it. */
+static void mig_configuration(struct inquiry *inquiry, const struct machine *machine)
+{
+    const char *mask = variable_value(machine->environment, "CUDA_VISIBLE_DEVICES");
+    bool selects_slice = starts_with(mask, "MIG-");
+    bool can_be_split =
+        matches(host_gpu_name(machine), "*?A100* *?A30 *?A800* *H100* *H200* *H800* *?H20 *B200* *B300*");
+    if (!init_failed_with(inquiry, NO_DEVICE) || !module_is_loaded(machine) || (!selects_slice && !can_be_split))
+        return;
+    struct finding *finding =
+        finding_add(inquiry, "mig-configuration", selects_slice || machine->mig_instances ? LIKELY : POSSIBLE,
+                    selects_slice ? "the MIG slice that is selected cannot be used"
+                                  : "the GPU may be in MIG mode, with no slice for this process");
+    if (selects_slice)
+        finding_evidence(finding, "CUDA_VISIBLE_DEVICES=%s", shell_word(mask));
+    finding_evidence(finding, "the module and the device nodes are in order, and the kernel lists %ld MIG instances",
+                     machine->mig_instances);
+    finding_evidence(finding, "nvidia-smi -L would decide it: it lists the slices and their UUIDs");
+    if (machine->mig_instances)
+        finding_fix(finding, "set CUDA_VISIBLE_DEVICES, or the container's GPU selection, to one of those UUIDs");
+    else
+        finding_fix(finding, "have the machine's owner create a slice (nvidia-smi mig -cgi PROFILE -C) or switch MIG "
+                             "off; if it is off, select no slice");
+}
+
+static void exclusive_compute_mode(struct inquiry *inquiry)
+{
+    const struct process *process = inquiry->process;
+    if (!failed_with(inquiry, DEVICE_UNAVAILABLE))
+        return;
+    const struct argument *index = failure_argument(inquiry->failure, "dev device");
+    const struct gpu *gpu = index && (size_t)index->numbers[0] < process->gpus.count
+                                ? &process->gpus.items[index->numbers[0]]
+                                : gpu_in_use(process, NULL);
+    if (!gpu || !gpu->compute_mode)
+        return;
+    bool is_prohibited = gpu->compute_mode == COMPUTE_MODE_PROHIBITED;
+    struct finding *finding = finding_add(inquiry, "exclusive-compute-mode", CERTAIN, "%s",
+                                          is_prohibited ? "the GPU is closed to all programs"
+                                                        : "the GPU allows one process at a time, and another has it");
+    finding_evidence(finding, "%s is in the compute mode %s", gpu_text(process, gpu),
+                     is_prohibited ? "PROHIBITED" : "EXCLUSIVE_PROCESS");
+    if (!is_prohibited)
+        finding_fix(
+            finding,
+            "give each process its own GPU with CUDA_VISIBLE_DEVICES; a parent that has used CUDA counts as one");
+    finding_fix(finding, "have the machine's owner run nvidia-smi -c DEFAULT");
+}
+
+void explain_services(struct inquiry *inquiry)
+{
+    const struct machine *machine = inquiry->process->machine;
+    exclusive_compute_mode(inquiry);
+    if (!machine)
+        return;
+    suspend_resume(inquiry, machine);
+    sandbox_denies_os_call(inquiry, machine);
+    fabric_manager_down(inquiry, machine);
+    mps_connection(inquiry, machine);
+    mig_configuration(inquiry, machine);
+}

@@ -1,0 +1,213 @@
+/* A library is there but will not load: its file is unusable, or a symbol that it needs is not in the copy that won. */
+#include "rules/rules.h"
+
+#include "rules/installation.h"
+#include "rules/packages.h"
+
+static const char *symbol_of(const struct failed_load *load)
+{
+    return load->symbol ? demangle(load->symbol) : format("version %s", load->symbol_version);
+}
+
+static const char *library_text(const struct library *library)
+{
+    return library->version ? format("%s (%s)", library->found_at, library->version) : library->found_at;
+}
+
+static const struct library *better_copy(const struct need *need)
+{
+    each (copy, need->copies) {
+        if (copy->defines_symbol && !copy->defect && !equal(copy->place, "compat") &&
+            equal(base_name(copy->found_at), need->name))
+            return copy;
+    }
+    return NULL;
+}
+
+static void fix_shadowing(struct finding *finding, const struct process *process, const struct need *need,
+                          const struct library *better)
+{
+    const char *loser = directory_of(need->file->found_at), *winner = directory_of(better->found_at);
+    bool path_decides = matches(need->file->rule, "LD_LIBRARY_PATH RUNPATH ld.so.cache default");
+    if (equal(need->file->rule, "LD_LIBRARY_PATH") && fits_library_path(winner)) {
+        fix_set(finding_fix(finding, "put the right directory in front of %s in LD_LIBRARY_PATH", loser),
+                "LD_LIBRARY_PATH", path_with(library_path(process), winner, true));
+        finding_fix(finding, "take %s out of LD_LIBRARY_PATH, if nothing else needs it there", loser);
+    } else if (path_decides && fits_library_path(winner)) {
+        fix_set(finding_fix(finding, "put the right directory first in LD_LIBRARY_PATH"), "LD_LIBRARY_PATH",
+                path_with(library_path(process), winner, true));
+    } else if (!strpbrk(better->found_at, " :")) {
+        fix_set(finding_fix(finding, "load the right copy before anything else"), "LD_PRELOAD",
+                preload_with(process, better->found_at));
+    }
+    if (need->already_loaded || !finding->fixes.count)
+        finding_fix(finding, "change the order of imports, so that %s is loaded first", better->found_at);
+}
+
+static bool library_shadowing(struct inquiry *inquiry, const struct failed_load *load)
+{
+    each (need, load->rivals) {
+        const struct library *better = need->file && !need->file->defines_symbol ? better_copy(need) : NULL;
+        if (!better)
+            continue;
+        struct finding *finding = about_load(
+            finding_add(inquiry, "library-shadowing", CERTAIN, "the wrong copy of %s hides the right one", need->name),
+            load);
+        const struct library *loaded = library_at(inquiry->process, need->file->path);
+        finding_evidence(finding, "%s lacks %s", library_text(need->file), symbol_of(load));
+        if (need->already_loaded && loaded && loaded->requester)
+            finding_evidence(finding, "it was loaded earlier, for %s", base_name(loaded->requester));
+        if (need->file->rule)
+            finding_evidence(finding, "it was chosen by %s",
+                             equal(need->file->rule, "path") ? "its full path" : need->file->rule);
+        finding_evidence(finding, "%s has it, and lost", library_text(better));
+        fix_shadowing(finding, inquiry->process, need, better);
+        return true;
+    }
+    return false;
+}
+
+static bool extension_abi_mismatch(struct inquiry *inquiry, const struct failed_load *load)
+{
+    bool is_torch =
+        matches(load->symbol, "_Z*N2at* _Z*NK2at* _Z*N3c10* _Z*NK3c10* _Z*N5torch* _Z*NK5torch* aoti_torch_*");
+    bool is_tensorflow = matches(load->symbol, "_Z*N10tensorflow* _Z*NK10tensorflow* _Z*N3tsl*");
+    const struct library *framework =
+        loaded_library(inquiry->process, is_torch ? "libtorch* libc10*" : "libtensorflow*");
+    if ((!is_torch && !is_tensorflow) || !framework || load->kind == LIBRARY_FRAMEWORK)
+        return false;
+    const char *name = is_torch ? "PyTorch" : "TensorFlow";
+    struct finding *finding = about_load(finding_add(inquiry, "extension-abi-mismatch", CERTAIN,
+                                                     "%s was built for another %s", base_name(load->name), name),
+                                         load);
+    finding_evidence(finding, "it needs %.200s", symbol_of(load));
+    finding_evidence(finding, "%s does not have that; the CUDA toolkit plays no part",
+                     owner_text(framework) ? owner_text(framework) : framework->path);
+    finding_fix(finding, "install the build of its package that is made for %s %s", name,
+                framework->version ? framework->version : "as installed");
+    finding_fix(finding, "rebuild it against the installed one: pip install --no-build-isolation --no-cache-dir "
+                         "--force-reinstall --no-deps "
+                         "--no-binary :all: PACKAGE");
+    return true;
+}
+
+/* The winner lacks the symbol, and there is no better copy. */
+static bool outdated_dependency(struct inquiry *inquiry, const struct failed_load *load)
+{
+    each (need, load->rivals) {
+        if (!need->file || need->file->defines_symbol || need->kind != LIBRARY_NVIDIA)
+            continue;
+        if (is_renamed(need->file, need->name)) {
+            about_load(add_renamed_library(inquiry, need->file, need->name), load);
+            return true;
+        }
+        if (need->file->packages.count > 1) {
+            about_load(add_conflicting_wheels(inquiry, CERTAIN, need->file->found_at, need->file->packages), load);
+            return true;
+        }
+        const struct package *package = need->file->packages.items;
+        if (!package || load->rivals.count > 2 || matches(need->name, "libcudnn*"))
+            continue;
+        struct finding *finding =
+            about_load(finding_add(inquiry, "conflicting-wheels", LIKELY, "%s %s does not fit the packages that use it",
+                                   package->name, package->version),
+                       load);
+        finding_evidence(finding, "%s needs %s, which %s lacks", base_name(need->needed_by), symbol_of(load),
+                         need->file->found_at);
+        finding_evidence(finding, "`%s check` would confirm it, and name the version that is wanted",
+                         equal(package->manager, "uv") ? "uv pip" : "pip");
+        finding_fix(finding, "%s %s %s", installer_for(package),
+                    equal(package->manager, "conda") ? "update" : "install --upgrade", shell_word(package->name));
+        return true;
+    }
+    return false;
+}
+
+static struct finding *add_unloadable(struct inquiry *inquiry, const struct failed_load *load, const char *name,
+                                      const char *why)
+{
+    struct finding *finding =
+        finding_add(inquiry, "unloadable-library", CERTAIN, "%s is installed, but %s", base_name(name), why);
+    return about_load(finding, load);
+}
+
+static void unloadable_by_message(struct inquiry *inquiry, const struct failed_load *load)
+{
+    static const struct {
+        const char *message, *why, *fix;
+    } messages[] = {
+        {"*version?`GLIBC_*", "it needs a newer glibc than this system's",
+         "use a build for an older system, or a newer base image; glibc cannot be swapped alone"},
+        {"*version?`GLIBCXX_* *version?`CXXABI_*", "it needs a newer C++ library than the one that was loaded",
+         "update libstdc++: in conda, conda install -c conda-forge libstdcxx-ng"},
+        {"*cannot?enable?executable?stack*", "it asks for an executable stack, which is refused",
+         "take a newer build, or run patchelf --clear-execstack on it"},
+        {"*static?TLS?block*", "no static thread-local storage is left for it",
+         "import it first, or name it in LD_PRELOAD"},
+        {"*failed?to?map?segment*", "it cannot be mapped",
+         "check that its file system is not mounted noexec, and that `ulimit -v` is unlimited"},
+    };
+    for (size_t i = 0; i < sizeof messages / sizeof *messages; i++) {
+        if (!matches(load->error, messages[i].message))
+            continue;
+        struct finding *finding = add_unloadable(inquiry, load, load->name, messages[i].why);
+        finding_evidence(finding, "the loader said: %s", load->error);
+        finding_fix(finding, "%s", messages[i].fix);
+        return;
+    }
+}
+
+static void unloadable_file(struct inquiry *inquiry, const struct problem *problem)
+{
+    static const struct {
+        const char *defect, *why, *fix;
+    } defects[] = {
+        {"broken-link", "it is a link to a file that is not there", "reinstall it, or point the link at the real file"},
+        {"unreadable", "this user may not read it", "make the file readable, and the directories above it searchable"},
+        {"foreign", "it is built for another processor", "install the x86-64 build"},
+        {"not-elf", "the file is no library",
+         "fetch it again: it may be a Git LFS pointer, or a link that was copied as text"},
+    };
+    const struct library *file = problem->need->file;
+    for (size_t i = 0; file && i < sizeof defects / sizeof *defects; i++) {
+        if (!equal(file->defect, defects[i].defect))
+            continue;
+        struct finding *finding = add_unloadable(inquiry, problem->load, problem->need->name, defects[i].why);
+        if (problem->need->behind_copy)
+            as_obstacle(finding);
+        finding_evidence(finding, "%s asks for it, and the search finds %s", base_name(problem->need->needed_by),
+                         file->found_at);
+        each (copy, problem->need->copies) {
+            const char *directory = directory_of(copy->found_at);
+            if (!finding->fixes.count && !copy->defect && !equal(copy->place, "compat") &&
+                equal(base_name(copy->found_at), problem->need->name) && fits_library_path(directory) &&
+                !equal(file->rule, "RPATH"))
+                fix_set(finding_fix(finding, "use the sound copy in %s", directory), "LD_LIBRARY_PATH",
+                        path_with(library_path(inquiry->process), directory, true));
+        }
+        bool is_reinstalled = file->packages.count && !equal(file->defect, "unreadable");
+        finding_fix(finding, "%s", is_reinstalled ? reinstall_command(file->packages.items) : defects[i].fix);
+    }
+}
+
+void explain_symbols(struct inquiry *inquiry)
+{
+    each (problem, inquiry->problems) {
+        const struct failed_load *load = problem->load;
+        const struct need *need = problem->need;
+        if (need && !need->file && need->needed_by_packages.count > 1) {
+            /* Another package has overwritten the library that asks, with a build for another CUDA. */
+            struct finding *finding =
+                add_conflicting_wheels(inquiry, CERTAIN, need->needed_by, need->needed_by_packages);
+            finding_evidence(about_load(finding, load), "the file that is there now needs %s, which cannot be found",
+                             need->name);
+            problem->explained = true;
+        } else if (need) {
+            unloadable_file(inquiry, problem);
+        } else if (!(load->symbol || load->symbol_version) ||
+                   !(library_shadowing(inquiry, load) || extension_abi_mismatch(inquiry, load) ||
+                     outdated_dependency(inquiry, load))) {
+            unloadable_by_message(inquiry, load);
+        }
+    }
+}
