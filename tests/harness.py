@@ -34,7 +34,7 @@ RUNTIMES = {
 }
 
 WHEELS = DEPS / "cusparse-12.6"
-OLD_JIT_LINK = DEPS / "nvjitlink-12.1/nvidia/nvjitlink/lib/libnvJitLink.so.12"
+OLD_JIT_LINK = DEPS / "cuda-12.1/nvidia/nvjitlink/lib/libnvJitLink.so.12"
 
 HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 

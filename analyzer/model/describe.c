@@ -86,6 +86,22 @@ const char *stack_location(const struct stack *stack)
     return stack->native.count ? frame_text(stack->native.items) : NULL;
 }
 
+const char *asker_text(const struct failed_load *load, const char *asker)
+{
+    if (!asker)
+        return "the program";
+    if (!matches(base_name(asker), "_ctypes.* python3* python libpython3*"))
+        return base_name(asker);
+    each (frame, load->stack.python) {
+        const char *package = strstr(frame->file, "-packages/");
+        if (package)
+            return split(package + strlen("-packages/"), "/").items[0];
+        if (!is_installed_code(frame->file))
+            return base_name(frame->file);
+    }
+    return "the program";
+}
+
 const char *origin_text(const struct library *library)
 {
     if (equal(library->rule, "path"))

@@ -21,6 +21,9 @@ const char *stack_location(const struct stack *stack);
 /* The runtime function that the program called, where a static runtime's frames are named; or NULL. */
 const char *static_runtime_call(const struct stack *stack);
 
+/* The name of the file that asked for a library; for Python's ctypes, the package or script that used it. */
+const char *asker_text(const struct failed_load *load, const char *asker);
+
 /* "LD_LIBRARY_PATH", "the RUNPATH of libtorch.so", "its full path"; NULL if unknown. */
 const char *origin_text(const struct library *library);
 

@@ -217,12 +217,17 @@ static void driver_older_than_runtime(struct inquiry *inquiry)
         if (!is_too_old_for(process->driver_version, runtime->version))
             continue;
         const char *module = base_name(runtime->module);
-        about_event(add_old_driver(inquiry, format("%s is built with", module), runtime->version), runtime->order,
+        struct finding *finding = add_old_driver(inquiry, format("%s is built with", module), runtime->version);
+        about_event(finding, runtime->order,
                     format("%s, whose CUDA calls all return 35 (cudaErrorInsufficientDriver)", module));
         if (process->last_launch)
-            inquiry->findings.items[inquiry->findings.count - 1]->severity = WARNING;
+            finding->severity = WARNING;
         return;
     }
+    const struct library *runtime = loaded_library(process, "libcudart.so.* libcudart-*");
+    if (inquiry->failure && !process->init_pid && is_too_old_for(process->driver_version, version_of_runtime(runtime)))
+        as_obstacle(
+            add_old_driver(inquiry, format("%s is", base_name(runtime->found_at)), version_of_runtime(runtime)));
 }
 
 void explain_driver(struct inquiry *inquiry)

@@ -103,7 +103,7 @@ static void name_askers(struct finding *finding, problems found, strings names)
 {
     strings askers = {0};
     each (problem, found)
-        strings_add_once(&askers, base_name((*problem)->need->needed_by));
+        strings_add_once(&askers, asker_text((*problem)->load, (*problem)->need->needed_by));
     finding_evidence(finding, "%s %s for %s", in_words(askers, 3), askers.count == 1 ? "asks" : "ask",
                      in_words(names, NAMES_SHOWN));
 }
@@ -252,7 +252,7 @@ static void soname_version_mismatch(struct inquiry *inquiry)
     finding_evidence(finding, "versions cannot stand in for each other, so renaming or linking the file does not help");
     fix_by_installing(finding, inquiry->process, names);
     finding_fix(finding, "use a build of %s for the version that is installed",
-                base_name(found.items[0]->need->needed_by));
+                asker_text(found.items[0]->load, found.items[0]->need->needed_by));
 }
 
 static void library_not_installed(struct inquiry *inquiry)

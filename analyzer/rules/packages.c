@@ -59,7 +59,8 @@ static const char *old_toolkit_of(const char *name)
 
 static int cuda_major_in_use(const struct process *process)
 {
-    const struct library *runtime = loaded_library(process, "libcudart.so.* libcudart-*");
+    const struct library *runtime =
+        loaded_library(process, "libcudart.so.* libcudart-* libcublas*.so.* libnvrtc.so.* libnvJitLink.so.*");
     if (runtime && runtime->soname)
         return soname_major(runtime->soname);
     each (load, process->failed_loads) {
@@ -68,7 +69,8 @@ static int cuda_major_in_use(const struct process *process)
                 return soname_major(need->name);
         }
     }
-    return process->static_runtimes.count ? process->static_runtimes.items->version / 1000 : 0;
+    return process->static_runtimes.count ? process->static_runtimes.items->version / 1000
+                                          : process->driver_version / 1000;
 }
 
 int cuda_major_for(const struct process *process, const char *name)

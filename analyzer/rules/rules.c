@@ -38,10 +38,9 @@ struct finding *about_event(struct finding *finding, size_t order, const char *l
 struct finding *about_load(struct finding *finding, const struct failed_load *load)
 {
     const char *where = load->stack.python.count ? stack_location(&load->stack) : NULL;
-    const char *what =
-        load->startup ? format("the loader stopped %s before it started", base_name(load->name))
-                      : format("%s could not load %s", load->requester ? base_name(load->requester) : "the program",
-                               base_name(load->name));
+    const char *what = load->startup
+                           ? format("the loader stopped %s before it started", base_name(load->name))
+                           : format("%s could not load %s", asker_text(load, load->requester), base_name(load->name));
     return about_event(finding, load->order, where ? format("%s, %s", where, what) : what);
 }
 

@@ -175,8 +175,8 @@ static void unloadable_file(struct inquiry *inquiry, const struct problem *probl
         struct finding *finding = add_unloadable(inquiry, problem->load, problem->need->name, defects[i].why);
         if (problem->need->behind_copy)
             as_obstacle(finding);
-        finding_evidence(finding, "%s asks for it, and the search finds %s", base_name(problem->need->needed_by),
-                         file->found_at);
+        finding_evidence(finding, "%s asks for it, and the search finds %s",
+                         asker_text(problem->load, problem->need->needed_by), file->found_at);
         each (copy, problem->need->copies) {
             const char *directory = directory_of(copy->found_at);
             if (!finding->fixes.count && !copy->defect && !equal(copy->place, "compat") &&

@@ -73,7 +73,7 @@ void device_code_record(struct module *module)
 int static_runtime_record(uintptr_t caller)
 {
     struct module *module = module_at(caller);
-    if (!module || module->runtime_recorded || module->kind == LIBRARY_NVIDIA)
+    if (!module || module->runtime_recorded || after_prefix(base_name(module->name), "libcudart"))
         return 0;
     module->runtime_recorded = true;
     struct elf_file elf;
@@ -87,7 +87,7 @@ int static_runtime_record(uintptr_t caller)
     put_number("version", version);
     record_end(BUDGET_FACTS);
     /* Before CUDA 12 the runtime loads device code through a private table, where no failure can be seen. */
-    if (version < 12000)
+    if (version < 12000 && module->kind != LIBRARY_NVIDIA)
         device_code_record(module);
     return version;
 }

@@ -86,14 +86,27 @@ void driver_retell(void)
     }
 }
 
+static void examine_runtime(uintptr_t caller)
+{
+    int runtime = static_runtime_record(caller);
+    if (runtime && (runtime / 1000 > driver.version / 1000 || runtime < 12000))
+        load_record_driver_choices();
+}
+
+void driver_examine_callers(void)
+{
+    for (size_t i = 0; !driver.init_pid && i < COUNT(driver.callers) && driver.callers[i]; i++)
+        examine_runtime(driver.callers[i]);
+}
+
 static void record_approach(void *context)
 {
     const struct call *call = context;
     tracing_begin();
     driver_retell();
-    int runtime = static_runtime_record(call->caller);
-    if (runtime && (runtime / 1000 > driver.version / 1000 || runtime < 12000))
-        load_record_driver_choices();
+    const struct module *caller = module_at(call->caller);
+    if (caller && caller->kind != LIBRARY_NVIDIA)
+        examine_runtime(call->caller);
     /* Before the call, since a driver run as root creates the device nodes that it misses. */
     if (call->slot->role == ROLE_INIT && tracing_untold(&driver.machine_told))
         machine_record("cuInit", environ);

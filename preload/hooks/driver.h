@@ -26,3 +26,6 @@ void memory_state_put(const struct memory_state *memory);
 
 /* Queues what an earlier trace of this process, or of its parent, was told of the driver. */
 void driver_retell(void);
+
+/* Queues the runtimes inside NVIDIA's own libraries, if the driver was never started. Healthy runs are spared that. */
+void driver_examine_callers(void);

@@ -101,6 +101,8 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
         stack_capture(&occurrence->stack, NULL);
     providers_record();
     driver_retell();
+    if (call->slot->provider->domain > DOMAIN_RUNTIME)
+        driver_examine_callers();
     if (concerns_driver_choice(call))
         load_record_driver_choices();
     images_record_candidates(call, &occurrence->stack);

@@ -17,6 +17,7 @@ SCRIPTS = {
 ort.preload_dlls()
 ort.InferenceSession(data.get_example('sigmoid.onnx'), providers=['CUDAExecutionProvider'])""",
 }
+SCRIPTS["torch-2.5"] = SCRIPTS["torch"]
 NO_GPU = "no-gpu-on-machine"
 
 
@@ -27,6 +28,7 @@ class Breakage:
     cause: str
     target: str = ""  # what that function is given
     says: str = ""
+    then: tuple = ()  # the obstacles after a missing GPU
 
     @property
     def name(self):
@@ -36,20 +38,28 @@ class Breakage:
         assert report.cause["id"] == self.cause, report.findings
         assert self.says in words_of(report.cause)
         if self.cause == NO_GPU:
-            assert report.ids == [NO_GPU]
+            assert report.ids == [NO_GPU, *self.then]
 
 
 BREAKAGES = [
     *[Breakage(framework, "intact", NO_GPU) for framework in SCRIPTS],
     *[Breakage(framework, "no_driver", "driver-not-found") for framework in SCRIPTS],
     Breakage("torch", "removed", "library-not-installed", "libcudnn.so.9", "uv pip install 'nvidia-cudnn-cu13==9.*'"),
-    Breakage("tensorflow", "removed", "library-not-installed", "libcudnn.so.9", "nvidia-cudnn-cu12"),
+    Breakage("tensorflow", "removed", "library-not-installed", "libcudart.so.12", "nvidia-cuda-runtime-cu12"),
     Breakage("jax", "removed", "library-not-installed", "libcusparse.so.12", "nvidia-cusparse"),
     Breakage("cupy", "removed", "library-not-installed", "libcusparse.so.12", "nvidia-cusparse"),
     Breakage("onnxruntime", "removed", "library-not-installed", "libcudnn.so.9", "nvidia-cudnn-cu12"),
-    *[Breakage(framework, "truncated", "truncated-library", "libcublas.so.1?", "--reinstall") for framework in SCRIPTS],
-    *[Breakage(framework, "older_first", "library-shadowing", says="libnvJitLink") for framework in SCRIPTS],
+    *[
+        Breakage(framework, "truncated", "truncated-library", "libcublas.so.1?", "--reinstall")
+        for framework in ("torch", "jax", "cupy", "onnxruntime")
+    ],
+    Breakage("tensorflow", "truncated", "truncated-library", "libcudart.so.12", "--reinstall"),
+    Breakage("torch-2.5", "older_toolkit_first", "library-shadowing", says="libnvJitLink"),
+    # These load their own copies by path, or can do with the older ones.
+    *[Breakage(framework, "older_toolkit_first", NO_GPU) for framework in ("tensorflow", "onnxruntime")],
+    *[Breakage(framework, "older_driver_first", "driver-older-than-runtime") for framework in ("torch", "cupy")],
+    Breakage("jax", "older_driver_first", NO_GPU, then=("driver-older-than-runtime",)),
     Breakage("torch", "cuda12_on_top", "conflicting-wheels", "nvidia_nccl_cu12", "nvidia-nccl-cu13=="),
-    Breakage("jax", "cuda12_on_top", "conflicting-wheels", "nvidia_cudnn_cu12", "nvidia-cudnn-cu13=="),
+    Breakage("jax", "cuda12_on_top", NO_GPU, "nvidia_cudnn_cu12", then=("conflicting-wheels",)),
     Breakage("torch", "foreign_extension", "extension-abi-mismatch", says="c10::cuda::SetDevice(int)"),
 ]

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from frameworks.breakages import BREAKAGES, NO_GPU, SCRIPTS
-from harness import DEPS, DRIVER, OLD_JIT_LINK, SHIM, compile_c, execute, record_fixture
+from harness import DEPS, DRIVER, OLD_DRIVER, SHIM, compile_c, execute, record_fixture
 
 VENV = "/usr/local/venv"
 
@@ -36,18 +36,26 @@ def removed(box, target):
 def truncated(box, target):
     path = find(box, target)
     with path.open("rb") as whole:
-        start = whole.read(10_000_000)
+        start = whole.read(path.stat().st_size // 3)
     path.unlink()  # its other links belong to the real installation
     path.write_bytes(start)
 
 
-def older_first(box, target):
-    box.env["LD_LIBRARY_PATH"] += ":" + box.install(OLD_JIT_LINK, "cuda-12.1/lib64")
+def older_toolkit_first(box, target):
+    for library in (DEPS / "cuda-12.1").glob("nvidia/*/lib/*.so.12"):
+        directory = box.install(library, "cuda-12.1/lib64")
+    box.env["LD_LIBRARY_PATH"] = f"{directory}:{box.env['LD_LIBRARY_PATH']}"
+
+
+def older_driver_first(box, target):
+    box.env["LD_LIBRARY_PATH"] = (
+        f"{box.install(OLD_DRIVER / 'libcuda.so.1', 'old-driver')}:{box.env['LD_LIBRARY_PATH']}"
+    )
 
 
 def cuda12_on_top(box, target):
-    """What pip does when it installs a CUDA 12 wheel, here TensorFlow's, into a CUDA 13 environment."""
-    source, site = site_of(DEPS / "frameworks/tensorflow"), site_of(box.local / "venv")
+    """What pip does when it installs a CUDA 12 wheel, here PyTorch 2.5's, into a CUDA 13 environment."""
+    source, site = site_of(DEPS / "frameworks/torch-2.5"), site_of(box.local / "venv")
     for line in next(source.glob(f"{target}-*/RECORD")).read_text().splitlines():
         name = line.split(",")[0]
         (site / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
-"""Replays the traces that tests/gpu recorded on a real GPU."""
+"""Replays the traces that tests/gpu recorded on a real GPU, and tests/frameworks with real frameworks."""
 
 import pytest
+from frameworks.breakages import BREAKAGES
 from gpu.scenarios import SCENARIOS
 from harness import FIXTURES, analyze
 
@@ -8,6 +9,11 @@ from harness import FIXTURES, analyze
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
 def test_recorded_scenario(scenario):
     scenario.check(analyze(FIXTURES / scenario.name))
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES, ids=lambda breakage: breakage.name)
+def test_recorded_breakage(breakage):
+    breakage.check(analyze(FIXTURES / breakage.name))
 
 
 def test_pytorch_libraries_have_the_versions_of_their_wheels():
