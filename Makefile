@@ -9,7 +9,8 @@
 CC = gcc
 CFLAGS ?= -O2 -g
 PYTHON = .deps/venv/bin/python
-WARNINGS = -Wall -Wextra -Werror -Wshadow -Wno-missing-field-initializers
+# CI sets WERROR=-Werror. A newer compiler's new warning must not stop a user's build.
+WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wno-missing-field-initializers
 COMMON = -std=gnu11 -D_GNU_SOURCE -Iinclude -isystem .deps/zstd/include
 ZSTD = .deps/zstd/lib/libzstd.a
 

@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "cudatrace/format.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -14,6 +15,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define REPORT_DESCRIPTOR "CUDATRACE_LAUNCH_REPORT"
@@ -59,6 +61,8 @@ int launch_stage(char **command)
     int descriptor = setting ? (int)strtol(setting, NULL, 10) : -1;
     unsetenv(REPORT_DESCRIPTOR);
     fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    if (getenv(SETTING_LOADER_ERROR) && !dlopen("libcudatrace.so", RTLD_LAZY | RTLD_NOLOAD))
+        report_failure(descriptor, STATUS_LAUNCH_FAILED); /* without the shim, the command would run again */
     execvp(command[0], command);
     int error = errno;
     complain("cannot run %s: %s", command[0], strerror(error));
@@ -113,6 +117,8 @@ struct outcome launch_and_wait(const struct launch *launch)
     original = has_run ? original : previous;
     has_run = true;
 
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     int report[2], launcher = getpid(), child = pipe2(report, O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) {
         complain("cannot start the command: %s", strerror(errno));
@@ -125,7 +131,8 @@ struct outcome launch_and_wait(const struct launch *launch)
     }
     close(report[1]);
     char byte;
-    struct outcome outcome = {.started = read(report[0], &byte, 1) == 0, .pid = child};
+    struct outcome outcome = {
+        .started = read(report[0], &byte, 1) == 0, .pid = child, .start_ns = now.tv_sec * 1000000000 + now.tv_nsec};
     close(report[0]);
     outcome.wait_status = wait_passing_signals(child, &signals);
 

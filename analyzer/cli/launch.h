@@ -13,6 +13,7 @@ struct launch {
 struct outcome {
     bool started;
     int pid, wait_status;
+    int64_t start_ns;
 };
 
 struct outcome launch_and_wait(const struct launch *launch);

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "cli/launch.h"
+#include "cli/loader_check.h"
 #include "cudatrace/format.h"
 #include "report/report.h"
 #include "rules/diagnose.h"
@@ -86,14 +87,54 @@ static void remove_passages(struct run *run, const struct process *command)
     run->processes.count = kept;
 }
 
+/* A run ID that the user chose may have been used before. */
+static struct run traces_since(const struct launch *launch, int64_t start_ns)
+{
+    struct run run = run_load(split(launch->directory, ""), (struct selection){.run = launch->run_id});
+    size_t kept = 0;
+    each (process, run.processes) {
+        if ((*process)->start_ns >= start_ns || !setting(SETTING_RUN_ID))
+            run.processes.items[kept++] = *process;
+    }
+    run.processes.count = kept;
+    return run;
+}
+
+static struct process *command_in(const struct run *run, int pid)
+{
+    struct process *command = NULL;
+    each (process, run->processes) {
+        if ((*process)->launched && (*process)->pid == pid)
+            command = *process;
+    }
+    return command;
+}
+
+/* The loader exits with 1 or 127, and gives the shim no chance to record an end. Returns the PID that recorded why. */
+static int record_loader_error(const struct launch *launch, const struct process *command, int wait_status)
+{
+    bool is_loaders =
+        WIFEXITED(wait_status) && (WEXITSTATUS(wait_status) == 1 || WEXITSTATUS(wait_status) == STATUS_NOT_FOUND);
+    bool is_unexplained =
+        !command || (command->end.how == END_UNSEEN && command->libraries.count && WEXITSTATUS(wait_status) != 1);
+    const char *complaint =
+        is_loaders && is_unexplained && !launch->changes.count ? loader_complaint(launch->command[0]) : NULL;
+    if (!complaint)
+        return 0;
+    struct launch examination = *launch;
+    *list_add(&examination.changes) = (struct variable){SETTING_LOADER_ERROR, complaint};
+    return launch_and_wait(&examination).pid;
+}
+
 /* Returns NULL if there is no trace. */
 static const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
 {
-    struct run run = run_load(split(launch->directory, ""), (struct selection){.run = launch->run_id});
-    struct process *command = NULL;
-    each (process, run.processes) {
-        if ((*process)->launched && (*process)->pid == outcome.pid)
-            command = *process;
+    struct run run = traces_since(launch, outcome.start_ns);
+    struct process *command = command_in(&run, outcome.pid);
+    int examiner = record_loader_error(launch, command, outcome.wait_status);
+    if (examiner) {
+        run = traces_since(launch, outcome.start_ns);
+        command = command_in(&run, command ? outcome.pid : examiner);
     }
     if (command) {
         record_end(command, outcome.wait_status);

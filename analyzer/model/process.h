@@ -122,6 +122,7 @@ struct failure {
     const struct image *image;
     struct memory_state memory;
     size_t order;
+    size_t last_order; /* of the last record to say that no launch had followed its latest occurrence */
 };
 
 struct device_node {

@@ -7,6 +7,8 @@
 /* The recorder cannot write more than this of what the rules compare pair by pair. */
 #define COMPARED_RECORDS_LIMIT 100000
 
+#define JOINED_TRACES_LIMIT 2000
+
 struct parse {
     const char *name;
     bool header_only;
@@ -50,7 +52,7 @@ static void begin_process(struct parse *parse, const json_t *header)
 static bool too_many(const struct parse *parse)
 {
     const struct process *process = parse->process;
-    return parse->lines > RECORDS_LIMIT ||
+    return parse->lines > RECORDS_LIMIT || parse->found.count > JOINED_TRACES_LIMIT ||
            (process && process->libraries.count + process->failed_loads.count + process->failures.count +
                                process->reuses.count + process->static_runtimes.count + process->device_code.count >
                            COMPARED_RECORDS_LIMIT);

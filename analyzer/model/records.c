@@ -212,6 +212,7 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
         .calls = read_calls(record),
         .stack = read_stack(record),
         .memory = read_memory(record),
+        .last_order = order,
         .order = order,
     };
     if (!matches(failure->domain, "driver runtime"))
@@ -232,11 +233,11 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
 
 static void on_update(struct process *process, const json_t *record, size_t order)
 {
-    (void)order;
     struct failure *failure = (struct failure *)failure_by_id(process, amount(record, "id"));
     if (failure) {
         failure->count = amount(record, "count");
         failure->recovered = flag(record, "recovered");
+        failure->last_order = flag(record, "standing") ? order : failure->last_order;
     }
 }
 

@@ -59,7 +59,7 @@ static void merge(struct report *report, struct finding *finding)
             return;
         }
     }
-    if (report->findings.count < FINDINGS_MAX)
+    if (report->findings.count < (finding->severity == NOTE ? FINDINGS_MAX / 2 : FINDINGS_MAX))
         *list_add(&report->findings) = finding;
 }
 

@@ -135,7 +135,7 @@ static void triage_failures(struct inquiry *inquiry)
             continue;
         const char *why = harmless_reason(process, failure, outer);
         const char *probe = probe_reason(process, outer ? outer : failure);
-        bool went_on = used_gpu_after(process, failure->order);
+        bool went_on = used_gpu_after(process, failure->last_order);
         if (!why && probe && (went_on || !ended_badly(process) || process->init_order > failure->order))
             why = probe;
         /* Even a broken NVML does no harm to a program that ends well. */

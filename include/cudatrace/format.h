@@ -24,6 +24,10 @@
 /* The name under which `cudatrace run` starts itself again, under the shim, to execute the command. */
 #define LAUNCH_STAGE "cudatrace-launch"
 
+/* Set for that stage alone, to the loader's complaint about the command. The shim then records that, and the command is
+ * not executed. */
+#define SETTING_LOADER_ERROR "CUDATRACE_LOADER_ERROR"
+
 /* What `cudatrace run` puts in front of the user's ASAN_OPTIONS. */
 #define ASAN_LAUNCHER_OPTION "verify_asan_link_order=false"
 

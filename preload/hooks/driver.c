@@ -10,6 +10,7 @@
 #include "hooks/gpus.h"
 #include "hooks/images.h"
 #include "hooks/load_failures.h"
+#include "hooks/progress.h"
 #include "hooks/shim.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
@@ -180,16 +181,7 @@ static void record_memory_query(void *context)
     python_stack_put();
     record_end(BUDGET_FACTS);
     tracing_commit();
-    providers_watch_role(ROLE_LAUNCH);
-}
-
-static void record_launch(void *call)
-{
-    tracing_begin();
-    record_begin("launch");
-    call_name_put("api", ((const struct call *)call)->slot);
-    record_end(BUDGET_FACTS);
-    tracing_commit();
+    progress_await(true);
 }
 
 /* A device's memory is noted when its first context first becomes current, before the program has allocated. */
@@ -241,7 +233,6 @@ void driver_after(const struct call *call)
     } else if (role == ROLE_MEMORY_QUERY && call->registers[0]) {
         shim_run(record_memory_query, (void *)call);
     } else if (role == ROLE_LAUNCH) {
-        provider_watch_role(provider, ROLE_LAUNCH, false);
-        shim_run(record_launch, (void *)call);
+        shim_run(progress_note, (void *)call);
     }
 }

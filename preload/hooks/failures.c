@@ -6,6 +6,7 @@
 #include "hooks/driver.h"
 #include "hooks/images.h"
 #include "hooks/load_failures.h"
+#include "hooks/progress.h"
 #include "hooks/shim.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
@@ -14,16 +15,17 @@
 
 #define FAILURES_MAX 1024
 #define CALLERS_MAX 64    /* for one call and code; further callers count as one */
-#define FULL_RELAPSES 16  /* how often running out of memory again, after a recovery, is written in full */
+#define FULL_RELAPSES 16  /* how often running out of memory again, after a recovery or a launch, is written in full */
 #define WORDS_COMPARED 12 /* of the arguments */
 #define PATIENCE 1024     /* successes to look at before giving up on a recovery */
-#define CODES_TRACKED 1024
+#define CODES_TRACKED 16381 /* pairs of a call and a code, by hash */
 
 struct failure {
     const struct slot *slot;
     int code, id;
     uintptr_t caller;
     uint64_t count, written_count, relapses;
+    uint64_t progress; /* as it stood at its latest occurrence */
     bool recovered, written_recovered;
     uint64_t words[WORDS_COMPARED]; /* of its latest occurrence */
 };
@@ -62,6 +64,7 @@ static void record_update(struct failure *failure)
     put_number("id", failure->id);
     put_number("count", (int64_t)failure->count);
     put_flag("recovered", failure->recovered);
+    put_flag("standing", failure->progress == progress_count());
     record_end(budget_spent(BUDGET_FAILURES) ? BUDGET_FACTS : BUDGET_FAILURES);
 }
 
@@ -89,10 +92,13 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
 {
     const struct call *call = occurrence->call;
     const struct thread *thread = call->thread;
-    bool *code_written = &table.code_written[(unsigned)call->result % CODES_TRACKED];
+    bool *code_written =
+        &table.code_written[((uintptr_t)call->slot / sizeof *call->slot * 1021 + call->result) % CODES_TRACKED];
     bool crowded = budget_spent(BUDGET_FAILURES);
-    if (crowded && *code_written)
+    if (crowded && *code_written) {
+        tracing_note_gap(GAP_FULL);
         return;
+    }
     *code_written = true;
     failure->id = ++table.last_id;
     failure->written_count = failure->count = 1;
@@ -124,7 +130,6 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
     python_stack_put();
     stack_put("stack", &occurrence->stack);
     record_end(crowded ? BUDGET_NEW_CODES : BUDGET_FAILURES);
-    providers_watch_role(ROLE_LAUNCH);
 }
 
 static bool is_nvidias(uintptr_t address)
@@ -196,7 +201,7 @@ static void note(void *context)
     uintptr_t caller = first_outside_caller(&occurrence);
     forget_if_new_trace();
     struct failure *failure = find_or_add(call, caller);
-    bool relapse = failure->recovered;
+    bool relapse = failure->recovered || (failure->count && failure->progress != progress_count());
     failure->relapses += relapse;
     bool in_full = !failure->count++ || (relapse && failure->relapses < FULL_RELAPSES && is_out_of_memory(call));
     bool to_write = in_full || (relapse ? is_power_of_two(failure->relapses) : is_power_of_two(failure->count));
@@ -209,6 +214,8 @@ static void note(void *context)
         }
     }
     watch_for_recovery(failure, call);
+    failure->progress = progress_count();
+    progress_await(to_write);
     if (in_full)
         record_failure(failure, &occurrence);
     else if (to_write)

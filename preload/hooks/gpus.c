@@ -32,14 +32,18 @@ void gpus_ask(const struct provider *driver)
     int (*get_uuid)(unsigned char *, int) = provider_function(driver, "cuDeviceGetUuid");
     int (*get_memory)(uint64_t *, int) = provider_function(driver, "cuDeviceTotalMem_v2");
     int (*get_attribute)(int *, int, int) = provider_function(driver, "cuDeviceGetAttribute");
-    if (!get_count || !get_name || !get_bus || !get_uuid || !get_memory || !get_attribute || get_count(&gpu_count) != 0)
+    if (!get_count || !get_attribute || get_count(&gpu_count) != 0)
         return;
     for (int device = 0; device < gpu_count && device < GPUS_MAX; device++) {
         struct gpu *gpu = &gpus[device];
-        get_name(gpu->name, sizeof gpu->name - 1, device);
-        get_bus(gpu->bus, sizeof gpu->bus - 1, device);
-        get_uuid(gpu->uuid, device);
-        get_memory(&gpu->memory, device);
+        if (get_name)
+            get_name(gpu->name, sizeof gpu->name - 1, device);
+        if (get_bus)
+            get_bus(gpu->bus, sizeof gpu->bus - 1, device);
+        if (get_uuid)
+            get_uuid(gpu->uuid, device);
+        if (get_memory)
+            get_memory(&gpu->memory, device);
         for (size_t i = 0; i < COUNT(attributes); i++)
             get_attribute(&gpu->values[i], attributes[i].number, device);
     }

@@ -2,6 +2,7 @@
 
 #include "cudatrace/format.h"
 #include "facts/closure.h"
+#include "facts/environment.h"
 #include "facts/machine.h"
 #include "facts/modules.h"
 #include "facts/python.h"
@@ -166,7 +167,8 @@ void load_record_driver_choices(void)
 void load_check_program(const struct program *program)
 {
     struct outlook outlook = closure_examine_program(program);
-    if (!outlook.fails || (!outlook.involves_gpu && !process_is_launch_stage()))
+    const char *message = process_is_launch_stage() ? environment_find(environ, SETTING_LOADER_ERROR) : NULL;
+    if (!message && (!outlook.fails || (!outlook.involves_gpu && !process_is_launch_stage())))
         return;
     trace_flush();
     struct trace own = trace;
@@ -176,10 +178,15 @@ void load_check_program(const struct program *program)
     put_number("id", 1);
     put_string("name", program->path);
     put_flag("gpu", outlook.involves_gpu);
-    put_flag("inferred", true);
+    put_flag("inferred", !message);
     put_flag("startup", true);
+    put_string("error", message);
     closure_put_problems();
+    if (message)
+        put_rivals(message);
     record_end(BUDGET_GPU_LIBRARIES);
     trace_flush();
     trace = own;
+    if (message)
+        sys(exit_group, 0);
 }

@@ -89,10 +89,12 @@ void provider_watch_role(struct provider *provider, enum role role, bool watched
     }
 }
 
-void providers_watch_role(enum role role)
+void providers_watch_role(enum role role, bool watched)
 {
-    for (struct provider *provider = providers; provider < providers_end(); provider++)
-        provider_watch_role(provider, role, true);
+    for (struct provider *provider = providers; provider < providers_end(); provider++) {
+        if (provider->domain == DOMAIN_DRIVER)
+            provider_watch_role(provider, role, watched);
+    }
 }
 
 static void fill_slot(struct provider *provider, const struct row *row, uint32_t symbol)

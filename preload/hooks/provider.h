@@ -75,4 +75,4 @@ const struct slot *slot_of_function(const void *address);
 
 /* Shows, or stops showing, the successes of a role. */
 void provider_watch_role(struct provider *provider, enum role role, bool watched);
-void providers_watch_role(enum role role);
+void providers_watch_role(enum role role, bool watched);

@@ -29,8 +29,11 @@ void tracing_begin(void)
 
 void tracing_commit(void)
 {
-    static const char reasons[GAPS][16] = {
-        [GAP_PROFILED] = "profiled", [GAP_NAMESPACE] = "dlmopen", [GAP_UNHOOKED] = "unhooked", [GAP_BUSY] = "busy"};
+    static const char reasons[GAPS][16] = {[GAP_PROFILED] = "profiled",
+                                           [GAP_NAMESPACE] = "dlmopen",
+                                           [GAP_UNHOOKED] = "unhooked",
+                                           [GAP_BUSY] = "busy",
+                                           [GAP_FULL] = "trace-full"};
     unsigned noted = __atomic_load_n(&gaps_noted, __ATOMIC_RELAXED);
     for (unsigned gap = 0; gap < GAPS; gap++) {
         if (noted & ~gaps_written & 1U << gap) {

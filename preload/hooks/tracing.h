@@ -9,6 +9,7 @@ enum gap {
     GAP_NAMESPACE, /* a GPU library was loaded by dlmopen */
     GAP_UNHOOKED,  /* a library could not be listed or patched */
     GAP_BUSY,      /* the lock did not come free */
+    GAP_FULL,      /* a failure found no room */
     GAPS
 };
 

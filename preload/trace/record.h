@@ -16,7 +16,7 @@ enum budget {
     BUDGET_GPU_LIBRARIES, /* those that have */
     BUDGET_FACTS,
     BUDGET_FAILURES,
-    BUDGET_NEW_CODES, /* the first failure with each code, once BUDGET_FAILURES is spent */
+    BUDGET_NEW_CODES, /* the first failure of each call and code, once BUDGET_FAILURES is spent */
     BUDGET_END,
     BUDGETS
 };

@@ -107,6 +107,17 @@ def test_run_leaves_the_command_its_descriptors_signals_and_preloads(tmp_path):
     )
 
 
+def test_static_program_that_fails_is_not_run_again(tmp_path):
+    source = '#include <stdio.h>\nint main(void) { fputs("ran", fopen("log", "a")); return 127; }'
+    assert run(tmp_path, compile_c(tmp_path / "static", source, "-static"), cwd=tmp_path).returncode == 127
+    assert (tmp_path / "log").read_text() == "ran"
+
+
+def test_run_ignores_earlier_traces_with_the_same_id(tmp_path):
+    shutil.copy(FAILED, tmp_path)
+    assert "never asked for a GPU" in run(tmp_path, "/bin/true", env={"CUDATRACE_RUN_ID": "scenario"}).stderr
+
+
 def test_run_from_a_prefix_with_spaces(tmp_path):
     for file, folder in ((CLI, "bin"), (SHIM, "lib")):
         (tmp_path / "a b" / folder).mkdir(parents=True)

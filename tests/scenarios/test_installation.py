@@ -8,6 +8,7 @@ import os
 
 import pytest
 from harness import (
+    DEPS,
     DRIVER,
     FRAMEWORK,
     LOADED,
@@ -212,3 +213,13 @@ def test_conda_package_is_named_in_the_fix(box):
     os.truncate(box.local / "conda/lib/libcudart.so.12", 50)
     fix = box.trace(*FRAMEWORK, "libcudart.so.12", env={"LD_LIBRARY_PATH": directory}).report.cause["fixes"][0]
     assert fix["text"].endswith("conda install --force-reinstall cuda-cudart=12.9.79")
+
+
+@pytest.mark.parametrize("binding", ["now", "lazy"])
+def test_program_that_the_loader_stops_for_a_symbol(box, binding):
+    source = "int cudaLibraryUnload(void *); int main(void) { return !cudaLibraryUnload(0); }"
+    program = compile_c(box.path / "linked", source, RUNTIMES[12], f"-Wl,-z,{binding},-rpath,{RUNTIMES[12].parent}")
+    old = box.install(DEPS / "cuda-12.1/nvidia/cuda_runtime/lib/libcudart.so.12", "cuda-12.1/lib64")
+    traced = box.run(program, env={"LD_LIBRARY_PATH": old})
+    assert (traced.result.returncode, traced.report.cause["id"]) == (127, "library-shadowing")
+    assert box.run(program, env=traced.report.cause["fixes"][0]["env"]).result.returncode == 0

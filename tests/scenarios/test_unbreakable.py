@@ -1,7 +1,7 @@
 """Whatever keeps the trace from being written, the program is unharmed, and the run is never called healthy."""
 
 import pytest
-from harness import DRIVER, analyze, execute
+from harness import DRIVER, PYTHON, TRAPS, analyze, compile_c, execute
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +82,17 @@ def test_flood_does_not_crowd_out_what_matters(box, hardship):
     traced = box.trace(hardship, "flood")
     assert len(execute(["zstd", "-dc", traced.files[0]]).stdout) < 16 << 20
     assert (traced.report.cause["id"], traced.report.first_failure["api"]) == ("no-gpu-on-machine", "cuInit")
+
+
+def test_last_of_many_survived_repeats_is_what_matters(box):
+    """With the FAKE driver, since a launch has to succeed."""
+    fake = compile_c(box.path / "fake/libcuda.so.1", TRAPS / "fake_cuda.c")
+    user = compile_c(box.path / "user", TRAPS / "fake_user.c", fake)
+    traced = box.trace(user, "gives_up", env={"LD_LIBRARY_PATH": fake.parent})
+    assert traced.files[0].stat().st_size < 256 << 10
+    assert (traced.report.cause["confidence"], traced.report.first_failure["api"]) == ("certain", "cuMemAlloc_v2")
+
+
+def test_failures_survive_sigkill(box):
+    script = "import ctypes, os; ctypes.CDLL('libcuda.so.1').cuInit(0); os.kill(os.getpid(), 9)"
+    assert box.trace(PYTHON, "-c", script).report.first_failure["api"] == "cuInit"

@@ -1,5 +1,5 @@
-/* A FAKE CUDA library, for what the real ones cannot show without a GPU: that arguments arrive whole, and how a version
- * from the future is treated. */
+/* A FAKE CUDA library, for what the real ones cannot show without a GPU: that arguments arrive whole, what follows a
+ * launch, and how a version from the future is treated. */
 #include <errno.h>
 
 struct handle {
@@ -24,6 +24,17 @@ int cuTexRefSetMipmapLevelClamp(float *difference, float low, float high)
 int cuInit(unsigned flags)
 {
     return (int)flags;
+}
+
+int cuMemAlloc_v2(void *pointer, unsigned long size)
+{
+    (void)pointer;
+    return size > 1000 ? 2 : 0;
+}
+
+int cuGraphLaunch(void *graph, void *stream)
+{
+    return graph == stream ? 0 : 1;
 }
 
 long cuFromTheFuture(long a, long b, long c, long d, long e, long f, long g, long h)

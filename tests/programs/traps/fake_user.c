@@ -28,4 +28,14 @@ static void future(void)
     SHOW(cudaMalloc(1, 2, 3, 4, 5, 6, 7, 8));
 }
 
-TRAPS(TRAP(known), TRAP(future))
+/* One call site runs out of memory again and again, with work in between, until the program gives up. */
+static void gives_up(void)
+{
+    int cuMemAlloc_v2(void *, unsigned long), cuGraphLaunch(void *, void *);
+    cuInit(0);
+    for (int round = 0; cuMemAlloc_v2(NULL, 2000 + round) && round < 100000; round++)
+        cuGraphLaunch(NULL, NULL);
+    exit(1);
+}
+
+TRAPS(TRAP(known), TRAP(future), TRAP(gives_up))
