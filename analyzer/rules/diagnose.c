@@ -89,9 +89,9 @@ static int by_string(const void *left, const void *right)
 static processes leaders(const struct run *run)
 {
     processes launched = {0}, roots = {0};
-    strings identities = {0};
-    each (process, run->processes)
-        *list_add(&identities) = (*process)->identity;
+    strings identities = {allocate(run->processes.count * sizeof(char *)), run->processes.count};
+    for (size_t i = 0; i < identities.count; i++)
+        identities.items[i] = run->processes.items[i]->identity;
     qsort(identities.items, identities.count, sizeof(char *), by_string);
     each (process, run->processes) {
         if ((*process)->launched)

@@ -59,7 +59,7 @@ static void pending_error(void)
         show_error();
         show_error();
     }
-    dlsym(RTLD_DEFAULT, "nothing");
+    SHOW(dlsym(RTLD_DEFAULT, "nothing") != NULL);
     show_error();
 }
 
