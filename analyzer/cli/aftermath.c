@@ -1,0 +1,115 @@
+#include "cli/aftermath.h"
+
+#include "cli/cli.h"
+#include "cli/loader_check.h"
+#include "cudatrace/format.h"
+#include "rules/diagnose.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <zstd.h>
+
+/* Only the parent learns of SIGKILL and the like, so it adds the end to the command's trace. */
+static void record_end(struct process *process, int wait_status)
+{
+    struct ending end = WIFSIGNALED(wait_status) ? (struct ending){END_SIGNAL, .signal = WTERMSIG(wait_status)}
+                                                 : (struct ending){END_EXIT, .status = WEXITSTATUS(wait_status)};
+    if (end.how == process->end.how && end.status == process->end.status && end.signal == process->end.signal)
+        return;
+    process->end = end;
+    const char *line = end.how == END_SIGNAL
+                           ? format("{\"type\":\"end\",\"how\":\"signal\",\"signal\":%d}\n", end.signal)
+                           : format("{\"type\":\"end\",\"how\":\"exit\",\"status\":%d}\n", end.status);
+    char frame[256];
+    size_t size = ZSTD_compress(frame, sizeof frame, line, strlen(line), 1);
+    int file =
+        process->damage || ZSTD_isError(size) ? -1 : open(process->file, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
+    if (file >= 0 && write(file, frame, size) != (ssize_t)size)
+        complain("cannot add the end to %s", process->file);
+    if (file >= 0)
+        close(file);
+}
+
+/* A command may pass through env, shells and version managers, each of which leaves a trace with nothing in it. */
+static void remove_passages(struct run *run, const struct process *command)
+{
+    size_t kept = 0;
+    each (entry, run->processes) {
+        struct process *process = *entry;
+        bool is_empty = !process->failed_loads.count && !loaded_library(process, "*");
+        if (process == command || !process->launched || process->end.how != END_EXEC || !is_empty ||
+            unlink(process->file) != 0)
+            run->processes.items[kept++] = process;
+    }
+    run->processes.count = kept;
+}
+
+/* A run ID that the user chose may have been used before. */
+static struct run traces_since(const struct launch *launch, int64_t start_ns)
+{
+    struct run run = run_load(split(launch->directory, ""), (struct selection){.run = launch->run_id});
+    size_t kept = 0;
+    each (process, run.processes) {
+        if ((*process)->start_ns >= start_ns || !getenv(SETTING_RUN_ID))
+            run.processes.items[kept++] = *process;
+    }
+    run.processes.count = kept;
+    return run;
+}
+
+static struct process *command_in(const struct run *run, int pid)
+{
+    struct process *command = NULL;
+    each (process, run->processes) {
+        if ((*process)->launched && (*process)->pid == pid)
+            command = *process;
+    }
+    return command;
+}
+
+/* The loader exits with 1 or 127, and gives the shim no chance to record an end. Returns the PID that recorded why. */
+static int record_loader_error(const struct launch *launch, const struct process *command, int wait_status)
+{
+    bool is_loaders =
+        WIFEXITED(wait_status) && (WEXITSTATUS(wait_status) == 1 || WEXITSTATUS(wait_status) == STATUS_NOT_FOUND);
+    bool is_unexplained =
+        !command || (command->end.how == END_UNSEEN && command->libraries.count && WEXITSTATUS(wait_status) != 1);
+    const char *complaint =
+        is_loaders && is_unexplained && !launch->changes.count ? loader_complaint(launch->command[0]) : NULL;
+    if (!complaint)
+        return 0;
+    struct launch examination = *launch;
+    *list_add(&examination.changes) = (struct variable){SETTING_LOADER_ERROR, complaint};
+    return launch_and_wait(&examination).pid;
+}
+
+const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
+{
+    struct run run = traces_since(launch, outcome.start_ns);
+    struct process *command = command_in(&run, outcome.pid);
+    int examiner = record_loader_error(launch, command, outcome.wait_status);
+    if (examiner) {
+        run = traces_since(launch, outcome.start_ns);
+        command = command_in(&run, command ? outcome.pid : examiner);
+    }
+    if (command) {
+        record_end(command, outcome.wait_status);
+        remove_passages(&run, command);
+    }
+    if (!run.processes.count) {
+        complain("inconclusive: %s left no trace. It may be linked statically, be set-user-ID, or have been stopped by "
+                 "the loader",
+                 launch->command[0]);
+        return NULL;
+    }
+    struct report *report = NEW(struct report);
+    *report = diagnose(memcpy(NEW(struct run), &run, sizeof run));
+    fputc('\n', stderr);
+    render_text(stderr, report, style);
+    fprintf(stderr, "trace: %s\n",
+            printable(run.processes.count == 1 ? run.processes.items[0]->file
+                                               : format("%zu files in %s", run.processes.count, launch->directory)));
+    return report;
+}
