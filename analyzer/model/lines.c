@@ -34,16 +34,20 @@ static void end_line(struct reading *reading, bool whole)
     reading->length = 0;
     if (length >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0)
         line += 3, length -= 3;
-    while (length && strchr("\r\t ", line[length - 1]))
+    while (length && strchr("\t ", line[length - 1]))
         length--;
-    if (length && !reading->visit(line, length, whole, reading->context))
+    bool is_fence = length >= 3 && memcmp(line, "```", 3) == 0; /* around a trace that was pasted into Markdown */
+    if (length && !is_fence && !reading->visit(line, length, whole, reading->context))
         reading->done = true;
 }
 
 static void take_text(struct reading *reading, const char *text, size_t size)
 {
     for (const char *end = text + size; text < end && !reading->done;) {
-        const char *line_break = memchr(text, '\n', end - text);
+        const char *line_break = text;
+        while (line_break < end && *line_break != '\n' && *line_break != '\r')
+            line_break++;
+        line_break = line_break < end ? line_break : NULL;
         size_t part = (line_break ? line_break : end) - text;
         if (part > LINE_BYTES_LIMIT - reading->length) {
             stop(reading, true, format("a line is longer than the limit of %s", byte_size(LINE_BYTES_LIMIT)));

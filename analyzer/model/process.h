@@ -63,7 +63,7 @@ struct failed_load {
     const char *name; /* never NULL */
     const char *requester, *error, *symbol, *symbol_version;
     enum library_kind kind;
-    bool gpu, startup;
+    bool gpu, startup, unprompted;
     needs problems, rivals;
     struct stack stack;
     size_t order;

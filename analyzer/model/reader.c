@@ -72,8 +72,9 @@ static bool take_line(const char *line, size_t length, bool whole, void *context
     json_t *record = too_deep(line, length) ? NULL : json_loadb(line, length, 0, NULL);
     if (equal(json_string_value(json_object_get(record, "type")), "header"))
         begin_process(parse, record);
-    else if (!parse->process && !whole && memmem(line, length, "{\"type\":\"header\"", 16))
-        parse->result.error = "it is cut off inside its first line";
+    else if (!parse->process && memmem(line, length, "\"header\"", strlen("\"header\"")) &&
+             memmem(line, length, "\"format\"", strlen("\"format\"")) && !record)
+        parse->result.error = whole ? "its first line is damaged" : "it is cut off inside its first line";
     else if (!parse->process)
         parse->result = (struct read_result){"it is not a cudatrace trace", true};
     else if (json_is_object(record))

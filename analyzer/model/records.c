@@ -259,6 +259,7 @@ static void on_load_failed(struct process *process, const json_t *record, size_t
         .kind = read_kind(record),
         .gpu = flag(record, "gpu"),
         .startup = flag(record, "startup"),
+        .unprompted = flag(record, "unprompted"),
         .stack = read_stack(record),
         .order = order,
     };

@@ -219,8 +219,8 @@ static const char *harmless_load(const struct inquiry *inquiry, const struct fai
         return format("%s was loaded afterwards", substitute);
     if (matches(load->name, "libcudnn_*.so.*.*"))
         return "cuDNN goes on to ask for a shorter name";
-    if (matches(load->name, "libcuda.so*") && matches(load->requester, "*/libcublas*") && !inquiry->failure)
-        return "cuBLAS looks for the driver as soon as it is loaded, and no call needed it";
+    if (load->unprompted && matches(load->name, "libcuda.so*") && !inquiry->failure && !process->static_runtimes.count)
+        return "a library looked for the driver while it was being loaded, and no call needed it";
     bool went_on = used_gpu_after(process, load->order) || process->last_context > load->order;
     bool is_gpu_backend = matches(base_name(load->name), "libonnxruntime_providers_cuda.so libggml-cuda.so*");
     if (went_on && !is_gpu_backend)

@@ -6,6 +6,7 @@
 #include "facts/machine.h"
 #include "facts/modules.h"
 #include "facts/python.h"
+#include "facts/stack.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
 #include "trace/ring.h"
@@ -57,6 +58,18 @@ void load_record_machine(void)
         machine_record("load", environ);
 }
 
+static bool in_constructor(void)
+{
+    struct stack stack;
+    stack_capture(&stack, NULL);
+    for (size_t i = 0; i < stack.count; i++) {
+        const struct module *module = module_at(stack.addresses[i]);
+        if (module && module->soname && after_prefix(module->soname, "ld-linux"))
+            return true;
+    }
+    return false;
+}
+
 static int record_request(const struct load_request *request, struct outlook outlook, const char *message)
 {
     tracing_begin();
@@ -71,6 +84,7 @@ static int record_request(const struct load_request *request, struct outlook out
     put_string("requester", requester ? requester->name : NULL);
     put_flag("gpu", outlook.involves_gpu);
     put_flag("inferred", !message);
+    put_flag("unprompted", requester && requester->kind == LIBRARY_NVIDIA && in_constructor());
     put_string("kind", library_kind_name(library_kind(request->name)));
     put_string("error", message);
     if (outlook.involves_gpu)

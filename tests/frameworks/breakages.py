@@ -25,7 +25,7 @@ NO_GPU = "no-gpu-on-machine"
 class Breakage:
     framework: str
     how: str  # a function of test_real.py
-    cause: str
+    cause: str | None  # None if the GPU is never asked for
     target: str = ""  # what that function is given
     says: str = ""
     then: tuple = ()  # the obstacles after a missing GPU
@@ -35,6 +35,9 @@ class Breakage:
         return f"{self.framework}-{self.how.replace('_', '-')}"
 
     def check(self, report):
+        if self.cause is None:
+            assert (report.ids, report.notes) == ([], ["gpu-not-requested"])
+            return
         assert report.cause["id"] == self.cause, report.findings
         assert self.says in words_of(report.cause)
         if self.cause == NO_GPU:
@@ -44,6 +47,7 @@ class Breakage:
 BREAKAGES = [
     *[Breakage(framework, "intact", NO_GPU) for framework in SCRIPTS],
     *[Breakage(framework, "no_driver", "driver-not-found") for framework in SCRIPTS],
+    Breakage("torch", "only_imported", None, "torch"),
     Breakage("torch", "removed", "library-not-installed", "libcudnn.so.9", "uv pip install 'nvidia-cudnn-cu13==9.*'"),
     Breakage("tensorflow", "removed", "library-not-installed", "libcudart.so.12", "nvidia-cuda-runtime-cu12"),
     Breakage("jax", "removed", "library-not-installed", "libcusparse.so.12", "nvidia-cusparse"),

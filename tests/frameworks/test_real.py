@@ -29,6 +29,11 @@ def no_driver(box, target):
     del box.env["LD_LIBRARY_PATH"]
 
 
+def only_imported(box, target):
+    no_driver(box, target)
+    (box.local / "app.py").write_text(f"import {target}\n")
+
+
 def removed(box, target):
     find(box, target).unlink()
 
@@ -91,5 +96,5 @@ def test_breakage(box, breakage):
     traced = trace(box)
     record_fixture(traced, breakage.name)
     breakage.check(traced.report)
-    if fix := traced.report.cause["fixes"][0]["env"]:
+    if breakage.cause and (fix := traced.report.cause["fixes"][0]["env"]):
         assert trace(box, fix).report.ids == [NO_GPU]

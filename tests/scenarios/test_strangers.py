@@ -25,11 +25,13 @@ HEADER = text_of(HEALTHY).partition("\n")[0].encode() + b"\n"
         lambda text: text.encode(),
         lambda text: text.rstrip().encode(),
         lambda text: text.replace("\n", "\r\n\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: f"```json\n{text}```\n".encode(),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: zstandard.compress(text.replace("\n", "\r\n").encode("utf-8-sig"), 19),
     ],
-    ids=["plain", "no-last-break", "crlf", "bom", "utf-16", "recompressed"],
+    ids=["plain", "no-last-break", "crlf", "cr", "fenced", "bom", "utf-16", "recompressed"],
 )
 def test_converted_and_renamed_trace_reads_the_same(tmp_path, convert):
     (tmp_path / "attachment.txt").write_bytes(convert(text_of(FAILED)))
@@ -67,7 +69,7 @@ BAD_FILES = {
     "not a cudatrace trace": b'{"some": "log"}\n',
     "packed with gzip": gzip.compress(HEADER),
     "it is cut off": HEALTHY.read_bytes()[:40],
-    "cut off inside its first line": HEADER[:40],
+    "cut off inside its first line": HEADER[:60],
     "has trace format 2, and this cudatrace reads up to 1": json.dumps(json.loads(HEADER) | {"format": 2}).encode(),
     "longer than the limit of 1.0 MiB": zstandard.compress(HEADER + b" " * (2 << 20)),
     "nests deeper than the limit of 32": HEADER + b"[" * 100_000 + b"\n",
