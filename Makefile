@@ -46,9 +46,13 @@ build/preload/%.o: preload/% | .deps/build.ready
 	@$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
 build/preload/hooks/tables.c.o: $(wildcard preload/tables/*.tsv)
 
-build/libcudatrace.so: $(SHIM_OBJECTS) preload/exports.map
+build/libunwind.a: .deps/build.ready
+	@mkdir -p $(@D)
+	@objcopy --redefine-sym dlsym=unwinder_dlsym .deps/libunwind/libunwind.a $@
+
+build/libcudatrace.so: $(SHIM_OBJECTS) build/libunwind.a preload/exports.map
 	@echo "  LD $@"
-	@$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) .deps/libunwind/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
+	@$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) build/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
 	    -Wl,-soname,libcudatrace.so,--version-script=preload/exports.map,--exclude-libs,ALL,--gc-sections \
 	    -Wl,-Bsymbolic,-z,defs,-z,now,-z,relro,-z,nodelete,-z,noexecstack,-z,noseparate-code,--allow-shlib-undefined
 

@@ -44,6 +44,8 @@ static void end_line(struct reading *reading, bool whole)
 static void take_text(struct reading *reading, const char *text, size_t size)
 {
     for (const char *end = text + size; text < end && !reading->done;) {
+        while (!reading->length && text + 1 < end && *text == '\n')
+            text++;
         const char *line_break = text;
         while (line_break < end && *line_break != '\n' && *line_break != '\r')
             line_break++;

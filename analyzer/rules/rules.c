@@ -82,7 +82,9 @@ const struct log_line *last_words_of_runtime(const struct inquiry *inquiry, cons
     const struct log_line *line = process->log.count ? &process->log.items[process->log.count - 1] : NULL;
     if (!line || inquiry->failure || has_error(inquiry) || !ended_badly(process) || process->last_launch > line->order)
         return NULL;
-    return matches(static_runtime_call(&line->stack), calls) ? line : NULL;
+    /* Healthy runs log these, from calls that succeed. */
+    bool is_routine = matches(line->text, "No?CUDA?context?is?current* Duplicate?entry*");
+    return !is_routine && matches(static_runtime_call(&line->stack), calls) ? line : NULL;
 }
 
 bool init_failed_with(const struct inquiry *inquiry, int code)

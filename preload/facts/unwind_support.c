@@ -20,7 +20,7 @@ int dl_iterate_phdr(int (*visit)(struct dl_phdr_info *, size_t, void *), void *c
     return result;
 }
 
-static int succeed(void)
+static long succeed(void)
 {
     return 0;
 }
@@ -46,10 +46,15 @@ SUPPLY(pthread_rwlock_unlock, succeed);
 /* Complaints about unwind tables must not reach the program's standard error. */
 SUPPLY(fprintf, succeed);
 SUPPLY(__fprintf_chk, succeed);
+SUPPLY(__vfprintf_chk, succeed);
+SUPPLY(getenv, succeed);
 SUPPLY(fwrite, succeed);
 SUPPLY(fflush, succeed);
 SUPPLY(free, succeed);
+
+/* Newer versions ask the loader for a shortcut. The Makefile renames their dlsym, since ours is a hook. */
 SUPPLY(_dl_find_object, fail);
+SUPPLY(unwinder_dlsym, succeed);
 
 /* Weak imports, which another Zstandard in the program would otherwise satisfy. */
 SUPPLY(ZSTD_trace_compress_begin, succeed);
@@ -59,3 +64,4 @@ SUPPLY(ZSTD_trace_compress_end, succeed);
 SUPPLY(malloc, give_up);
 SUPPLY(calloc, give_up);
 SUPPLY(abort, give_up);
+SUPPLY(__assert_fail, give_up);

@@ -51,7 +51,9 @@ static void on_message(void *unused, int level, const char *message, size_t leng
     while (length && (message[length - 1] == '\n' || message[length - 1] == '\0'))
         length--;
     FORMAT(note->text, "%.*s", (int)length, message);
-    if (!note->in_call && level == LEVEL_ERROR && is_new(text_hash(0, note->text)) && shim_in_own_process())
+    bool is_drivers_own = after_prefix(note->text, "Returning ") && strstr(note->text, "(CUDA_ERROR_");
+    if (!note->in_call && !is_drivers_own && level == LEVEL_ERROR && is_new(text_hash(0, note->text)) &&
+        shim_in_own_process())
         shim_run(record_message, note->text);
 }
 

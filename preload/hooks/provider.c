@@ -2,6 +2,7 @@
 
 #include "hooks/driver_syscalls.h"
 #include "hooks/patch.h"
+#include "hooks/queries.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
 #include "trace/sys.h"
@@ -30,13 +31,13 @@ static struct provider *providers_end(void)
 
 void *slot_thunk(const struct slot *slot)
 {
-    return (void *)(thunk_stubs + (slot - slots) * STUB_BYTES);
+    return slot->query ? query_stub(slot) : (void *)(thunk_stubs + (slot - slots) * STUB_BYTES);
 }
 
 const struct slot *slot_of_thunk(const void *address)
 {
     size_t index = ((uintptr_t)address - (uintptr_t)thunk_stubs) / STUB_BYTES;
-    return index < SLOTS_MAX && slots[index].real ? &slots[index] : NULL;
+    return index < SLOTS_MAX && slots[index].real ? &slots[index] : slot_of_query_stub(address);
 }
 
 static size_t index_start(const void *address)
@@ -118,6 +119,8 @@ static void fill_slot(struct provider *provider, const struct row *row, uint32_t
     slot->wide = slot->watch_before || slot->stack_words;
     for (const char *cursor = row_arguments(row->text); !slot->wide && argument_next(&cursor, &argument);)
         slot->wide = argument.word + (argument.kind == 'd') >= NARROW_WORDS;
+    if (provider->domain <= DOMAIN_RUNTIME && is_query(row->name))
+        query_assign(slot);
     provider->our_symbols[symbol].st_value = (uintptr_t)slot_thunk(slot) - provider->base;
     size_t at = index_start(slot->real);
     while (provider->index[at])

@@ -15,6 +15,7 @@
 /* Why a slot's successes are shown to C. */
 #define WATCH_ROLE 1U
 #define WATCH_RECOVERY 2U
+#define WATCH_QUERY 4U
 
 struct slot {
     void *real;
@@ -25,6 +26,7 @@ struct slot {
     bool wide; /* it has more than NARROW_WORDS of arguments, or is watched before */
     uint8_t role;
     uint16_t patience; /* how many more successes to compare with its failures */
+    uint8_t query;     /* the number of its stub in queries.S, from 1; or 0 */
     uint32_t symbol;   /* its index in the provider's symbol table */
     const char *row;
     struct provider *provider;

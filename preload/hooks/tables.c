@@ -155,3 +155,10 @@ const char *expected_result(const char *name)
         return "CUDA_ERROR_INVALID_CONTEXT";
     return NULL;
 }
+
+bool is_query(const char *name)
+{
+    return text_matches_any(
+        "cuCtxGetDevice cuCtxGetDevice_v2 cuCtxGetCurrent cuDevicePrimaryCtxGetState cudaGetDevice cudaGetLastError",
+        name);
+}

@@ -94,3 +94,6 @@ enum role role_of(const char *name);
 
 /* The name of the result, other than success, that a call gives in the ordinary course of things, or NULL. */
 const char *expected_result(const char *name);
+
+/* Whether a call only asks for the current device, context or error. */
+bool is_query(const char *name);

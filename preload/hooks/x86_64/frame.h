@@ -5,6 +5,9 @@
 #define STUB_BYTES 12
 #define SLOT_BYTES 48
 
+#define QUERIES_MAX 32
+#define QUERY_STUB_BYTES 64
+
 #define SLOT_REAL 0
 #define SLOT_WATCH_AFTER 8
 #define SLOT_EXPECTED 12
@@ -43,6 +46,12 @@ struct call {
     uint64_t stack[];
 };
 
+/* What the stub of a query leaves on the stack. */
+struct query {
+    uint64_t registers[NARROW_WORDS];
+    uintptr_t caller;
+};
+
 /* A loader, exec or exit call that is about to be passed on by a jump. */
 struct jump {
     uint64_t registers[ARGUMENT_REGISTERS];
@@ -55,7 +64,7 @@ struct jump {
     ((word) < ARGUMENT_REGISTERS ? (frame)->registers[word] : (frame)->stack[(word)-ARGUMENT_REGISTERS])
 
 /* The code that slot N's callers are sent to starts at thunk_stubs + N * STUB_BYTES. */
-extern const char thunk_stubs[];
+extern const char thunk_stubs[], query_stubs[];
 
 void call_on_stack(void (*work)(void *), void *context, void *stack_top);
 

@@ -23,6 +23,8 @@ thunk_stubs:
     .size thunk_stubs, . - thunk_stubs
 
     .p2align 6
+    .globl thunk
+    .hidden thunk
     .type thunk, @function
 thunk:
     .cfi_startproc

@@ -32,6 +32,11 @@ int cuMemAlloc_v2(void *pointer, unsigned long size)
     return size > 1000 ? 2 : 0;
 }
 
+int cuCtxGetCurrent(long *result)
+{
+    return (int)*result;
+}
+
 int cuGraphLaunch(void *graph, void *stream)
 {
     return graph == stream ? 0 : 1;

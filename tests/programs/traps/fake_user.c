@@ -38,4 +38,13 @@ static void gives_up(void)
     exit(1);
 }
 
-TRAPS(TRAP(known), TRAP(future), TRAP(gives_up))
+/* A query takes a shorter way once it has succeeded. */
+static void query(void)
+{
+    int cuCtxGetCurrent(long *);
+    const long results[] = {0, 0, 3, 3, 0, 0, 4, 0, 0, 999};
+    for (size_t i = 0; i < sizeof results / sizeof *results; i++)
+        SHOW(cuCtxGetCurrent(&(long){results[i]}));
+}
+
+TRAPS(TRAP(known), TRAP(query), TRAP(future), TRAP(gives_up))

@@ -69,7 +69,7 @@ Test(triage, a_lost_kernel_matters_whatever_follows)
 Test(verdict, is_not_healthy_where_something_went_unseen)
 {
     cr_assert_eq(report_of(STARTED "{'type':'gap','reason':'profiled'}\n" EXIT(0)).verdict, INCONCLUSIVE);
-    cr_assert_eq(report_of(STARTED "{'type':'provider','traced':0}\n" EXIT(0)).verdict, INCONCLUSIVE);
+    cr_assert_eq(report_of(STARTED "{'type':'provider','module':'libcudart.so.14'}\n" EXIT(0)).verdict, INCONCLUSIVE);
     cr_assert_eq(report_of(STARTED "{'type':'provider','traced':9,'untraced':1}\n").verdict, HEALTHY);
 }
 
