@@ -85,7 +85,7 @@ static int record_loader_error(const struct launch *launch, const struct process
     return launch_and_wait(&examination).pid;
 }
 
-const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
+struct run completed_traces(const struct launch *launch, struct outcome outcome)
 {
     struct run run = traces_since(launch, outcome.start_ns);
     struct process *command = command_in(&run, outcome.pid);
@@ -98,6 +98,12 @@ const struct report *report_on(const struct launch *launch, struct outcome outco
         record_end(command, outcome.wait_status);
         remove_passages(&run, command);
     }
+    return run;
+}
+
+const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
+{
+    struct run run = completed_traces(launch, outcome);
     if (!run.processes.count) {
         complain("inconclusive: %s left no trace. It may be linked statically, be set-user-ID, or have been stopped by "
                  "the loader",

@@ -1,10 +1,13 @@
-/* What `cudatrace run` does once the command has ended. */
+/* What is done once a launched command has ended. */
 #pragma once
 
 #include "cli/launch.h"
 #include "report/report.h"
 
-/* Completes the command's traces, and prints their report. Returns NULL if there is no trace. */
+/* The command's traces, with what only its parent could know added. */
+struct run completed_traces(const struct launch *launch, struct outcome outcome);
+
+/* Prints their report on standard error. Returns NULL if there is no trace. */
 const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style);
 
 /* Runs the command once more, if changing its environment is all that the fix takes. Returns the last run's outcome. */

@@ -1,7 +1,24 @@
 #include "cli/cli.h"
 
-#include "report/report.h"
 #include "rules/diagnose.h"
+
+bool is_known_format(const char *form)
+{
+    strings forms = split("text json", " ");
+    if (!strings_have(forms, form))
+        complain("no format is named %s; there are %s", form, in_words(forms, 8));
+    return strings_have(forms, form);
+}
+
+int print_report(const struct run *run, const char *form, struct style style)
+{
+    struct report report = diagnose(run);
+    if (equal(form, "json"))
+        render_json(stdout, &report);
+    else
+        render_text(stdout, &report, style);
+    return report.verdict == HEALTHY ? STATUS_HEALTHY : report.verdict == FAILED ? STATUS_FAILED : STATUS_INCONCLUSIVE;
+}
 
 static int analyze(int count, char **arguments)
 {
@@ -20,20 +37,10 @@ static int analyze(int count, char **arguments)
         style.verbose |= letter == 'v';
         all |= letter == 'a';
     }
-    strings forms = split("text json", " ");
-    if (!strings_have(forms, form)) {
-        complain("no format is named %s; there are %s", form, in_words(forms, 8));
-        return STATUS_USAGE;
-    }
     struct run run;
-    if (!load_operands(count, arguments, all, &run))
+    if (!is_known_format(form) || !load_operands(count, arguments, all, &run))
         return STATUS_USAGE;
-    struct report report = diagnose(&run);
-    if (equal(form, "json"))
-        render_json(stdout, &report);
-    else
-        render_text(stdout, &report, style);
-    return report.verdict == HEALTHY ? STATUS_HEALTHY : report.verdict == FAILED ? STATUS_FAILED : STATUS_INCONCLUSIVE;
+    return print_report(&run, form, style);
 }
 
 const struct command analyze_command = {

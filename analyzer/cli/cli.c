@@ -95,11 +95,18 @@ bool load_operands(int count, char **arguments, bool all, struct run *run)
     return run->processes.count != 0;
 }
 
+const char *own_path(void)
+{
+    char path[PATH_MAX];
+    return realpath("/proc/self/exe", path) ? format("%s", path) : NULL;
+}
+
 const char *find_shim(void)
 {
     static const char *const places[] = {"", "/../lib", "/../lib64", "/../lib/x86_64-linux-gnu"};
-    char self[PATH_MAX], shim[PATH_MAX];
-    if (!realpath("/proc/self/exe", self)) {
+    const char *self = own_path();
+    char shim[PATH_MAX];
+    if (!self) {
         complain("cannot tell where cudatrace is installed without /proc; use LD_PRELOAD instead");
         return NULL;
     }

@@ -1,7 +1,7 @@
 /* The subcommands. Each takes its own name and arguments, and returns the exit status. */
 #pragma once
 
-#include "model/run.h"
+#include "report/report.h"
 
 #include <getopt.h>
 
@@ -15,7 +15,7 @@ struct command {
     int (*main)(int count, char **arguments);
 };
 
-extern const struct command run_command, analyze_command, libs_command, explain_command;
+extern const struct command run_command, analyze_command, libs_command, check_command, explain_command;
 
 /* Prints "cudatrace: MESSAGE" on standard error, escaped. */
 __attribute__((format(printf, 1, 2))) void complain(const char *pattern, ...);
@@ -30,8 +30,21 @@ const char *suggestion(const char *typed, strings candidates);
 /* Reads the traces that the remaining arguments name, and reports those it cannot. Returns false if none is left. */
 bool load_operands(int count, char **arguments, bool all, struct run *run);
 
+/* Complains if it is not. */
+bool is_known_format(const char *form);
+
+/* Diagnoses a run on standard output. Returns the exit status of its verdict. */
+int print_report(const struct run *run, const char *form, struct style style);
+
+/* The absolute path of this program, or NULL without /proc. */
+const char *own_path(void);
+
 /* The absolute path of the shim, or NULL after complaining. */
 const char *find_shim(void);
 
 /* What `cudatrace run` becomes in its child, once the shim is preloaded. */
 int launch_stage(char **command);
+
+/* What `cudatrace check` starts itself as. */
+#define PROBE_OPTION "--probe"
+int probe(void);

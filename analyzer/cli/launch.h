@@ -16,6 +16,9 @@ struct outcome {
     int64_t start_ns;
 };
 
+/* Fills in all but the command. `directory` may be NULL for the default. Returns false after complaining. */
+bool launch_prepare(struct launch *launch, const char *directory);
+
 struct outcome launch_and_wait(const struct launch *launch);
 
 /* Ends as the command did, by the same signal if need be. Returns the status to exit with. */

@@ -5,7 +5,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-static const struct command *const commands[] = {&run_command, &analyze_command, &libs_command, &explain_command};
+static const struct command *const commands[] = {&run_command, &analyze_command, &libs_command, &check_command,
+                                                 &explain_command};
 
 static void print_help(FILE *out)
 {
@@ -49,6 +50,8 @@ int main(int count, char **arguments)
 {
     if (count > 1 && equal(arguments[0], LAUNCH_STAGE))
         return launch_stage(arguments + 1);
+    if (count == 2 && equal(arguments[1], PROBE_OPTION))
+        return probe();
     if (count < 2) {
         print_help(stderr);
         return STATUS_USAGE;

@@ -47,9 +47,9 @@ void trace_configure(const char *directory, const char *temporary_directory, boo
 
 void trace_start(const char *program, const char *host)
 {
-    trace = (struct trace){.started = true, .start_ns = clock_ns(CLOCK_MONOTONIC)};
+    trace = (struct trace){.started = true, .start_ns = clock_ns(CLOCK_MONOTONIC), .pid = sys(getpid)};
     queued = 0;
-    FORMAT(trace.stem, TRACE_PREFIX "%.*s-%.*s-%ld", 64, program, 64, host, sys(getpid));
+    FORMAT(trace.stem, TRACE_PREFIX "%.*s-%.*s-%ld", 64, program, 64, host, trace.pid);
     for (char *c = trace.stem; *c; c++) {
         bool alphanumeric = (*c >= '0' && *c <= '9') || ((*c | 0x20) >= 'a' && (*c | 0x20) <= 'z');
         if (!alphanumeric && !strchr("._+-", *c))
@@ -195,7 +195,8 @@ bool trace_out_of_reach(void)
 
 void trace_flush(void)
 {
-    if (!queued)
+    /* The child of a bare clone has a copy of our state, and must not write over its parent's frames. */
+    if (!queued || trace.pid != sys(getpid))
         return;
     long file = trace.inode ? reopen() : create();
     if ((file < 0 || !write_frame(file)) && !trace.marked)

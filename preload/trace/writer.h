@@ -13,6 +13,7 @@ struct trace {
     bool marked; /* the file's last byte is withheld, see mark_cut */
     char last_byte;
     int64_t start_ns;
+    long pid;
     uint64_t device, inode; /* of the file, once it exists */
     int64_t size;
     char stem[NAME_BYTES];

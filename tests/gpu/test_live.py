@@ -89,3 +89,10 @@ def test_try_fix(workplace):
     )
     assert (result.returncode, result.stdout) == (0, f"{RIGHT_SUM}\n")
     assert result.stderr.endswith("cudatrace: the fix works: visible-devices-mask is gone\n")
+
+
+def test_check():
+    working, masked = cudatrace("check"), cudatrace("check", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert (working.returncode, masked.returncode) == (0, 1), working.stdout
+    assert "ran kernels on GPU 0" in working.stdout
+    assert masked.stdout.startswith("error[visible-devices-mask]")

@@ -34,7 +34,7 @@ def test_version_and_help():
     assert re.fullmatch(r"cudatrace \d+\.\d+\.\d+\n", cudatrace("--version").stdout)
     overview = cudatrace("--help")
     assert overview.returncode == 0
-    for command in ("run", "analyze", "libs", "explain"):
+    for command in ("run", "analyze", "libs", "check", "explain"):
         assert f"cudatrace {command} " in overview.stdout
         assert cudatrace(command, "--help").stdout.startswith(f"usage: cudatrace {command} ")
 
@@ -50,6 +50,7 @@ def test_version_and_help():
         (["analyze"], 2, "no trace in ."),
         (["libs", "absent"], 2, "absent: No such file or directory"),
         (["explain", "stub-drivr"], 2, "did you mean stub-driver?"),
+        (["check", "python"], 2, "check takes no command"),
         (["run"], 125, "run needs a command"),
         (["run", "--nonsense", "true"], 125, "no option --nonsense"),
         (["run", "-o", "/proc/nowhere", "true"], 125, "cannot write traces to /proc/nowhere"),

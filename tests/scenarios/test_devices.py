@@ -4,12 +4,13 @@ The machine has no GPU, so a host that has one is SIMULATED by mounting made-up 
 /sys/bus/pci. The driver, its failure, the device nodes and the cgroup are real.
 """
 
+import json
 import os
 import stat
 from pathlib import Path
 
 import pytest
-from harness import DRIVER, PROGRAMS, compile_c, words_of
+from harness import CLI, DRIVER, PROGRAMS, analyze, compile_c, words_of
 
 DEVICE_CGROUPS = Path("/sys/fs/cgroup/devices")
 NODES = {"nvidiactl": 255, "nvidia0": 0}
@@ -168,3 +169,16 @@ def test_asan_is_not_blamed_for_a_missing_gpu(box, program):
     traced = box.trace(PROGRAMS / program)
     assert traced.records("machine")[0]["asan_gap_protected"]
     assert traced.report.ids == ["no-gpu-on-machine"]
+
+
+@pytest.mark.parametrize(("driver", "cause"), [(DRIVER, "no-gpu-on-machine"), ("", "driver-not-found")])
+def test_check_diagnoses_and_leaves_nothing_behind(box, driver, cause):
+    script = '"$0" check --format json; status=$?; ls /dev/nvidia* "$TMPDIR"/* 2>/dev/null; exit $status'
+    result = box.execute(["sh", "-c", script, CLI], {"LD_LIBRARY_PATH": driver, "TMPDIR": box.local})
+    assert (result.returncode, result.stderr) == (1, "")
+    assert json.loads(result.stdout)["findings"][0]["id"] == cause
+
+
+def test_check_keeps_its_trace_when_asked(box):
+    assert box.execute([CLI, "check", "-o", "kept"]).stdout.startswith("error[no-gpu-on-machine]")
+    assert analyze(box.path / "kept").first_failure["api"] == "cuInit"

@@ -271,9 +271,9 @@ def test_cpython_suite(box, suite):
         assert re.search(r"^Ran \d+ tests", traced.result.stdout, re.M), traced.result.stdout
         return set(re.findall(r"^(?:FAIL|ERROR): (.*)", traced.result.stdout + traced.result.stderr, re.M))
 
-    traced = box.trace(PYTHON, "-c", script, "-v", suite, timeout=900)
+    # A background job ignores SIGINT, which some of these tests wait for.
+    command = ["env", "--default-signal", PYTHON, "-c", script, "-v", suite]
+    traced = box.trace(*command, timeout=900)
     assert analyze(traced.directory).ids == []
     if failures(traced):
-        assert failures(traced) <= failures(
-            box.trace(PYTHON, "-c", script, "-v", suite, env={"LD_PRELOAD": None}, timeout=900)
-        )
+        assert failures(traced) <= failures(box.trace(*command, env={"LD_PRELOAD": None}, timeout=900))
