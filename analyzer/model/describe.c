@@ -1,5 +1,9 @@
 #include "model/describe.h"
 
+#include <stdlib.h>
+
+#define HOSTS_NAMED 4
+
 const char *cuda_version_text(int version)
 {
     return format("%d.%d", version / 1000, version % 1000 / 10);
@@ -174,4 +178,44 @@ const char *launched_kernel(const struct stack *stack)
             return demangle(stack->native.items[i].function);
     }
     return NULL;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    return (*(const int64_t *)left > *(const int64_t *)right) - (*(const int64_t *)left < *(const int64_t *)right);
+}
+
+const char *ranks_text(numbers ranks)
+{
+    strings ranges = {0};
+    if (!ranks.count)
+        return "no rank";
+    qsort(ranks.items, ranks.count, sizeof *ranks.items, by_value);
+    for (size_t first = 0, last = 0; first < ranks.count; first = ++last) {
+        while (last + 1 < ranks.count && ranks.items[last + 1] <= ranks.items[last] + 1)
+            last++;
+        int64_t low = ranks.items[first], high = ranks.items[last];
+        *list_add(&ranges) = low == high ? format("%ld", low) : format("%ld-%ld", low, high);
+    }
+    return format("rank%s %s", ranks.items[0] == ranks.items[ranks.count - 1] ? "" : "s", in_words(ranges, 12));
+}
+
+const char *processes_text(processes list)
+{
+    numbers ranks = {0};
+    strings labels = {0}, hosts = {0};
+    each (process, list) {
+        if (process_rank(*process) < 0) {
+            *list_add(&labels) = format("%s (pid %ld)", process_name(*process), (*process)->pid);
+            continue;
+        }
+        *list_add(&ranks) = process_rank(*process);
+        if (hosts.count <= HOSTS_NAMED)
+            strings_add_once(&hosts, (*process)->host);
+    }
+    if (!ranks.count)
+        return in_words(labels, 4);
+    const char *ranked = format("%s on %s", ranks_text(ranks),
+                                hosts.count > HOSTS_NAMED ? "several hosts" : in_words(hosts, HOSTS_NAMED));
+    return labels.count ? format("%s, and %s", ranked, in_words(labels, 3)) : ranked;
 }

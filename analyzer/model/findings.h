@@ -23,6 +23,7 @@ struct finding {
     processes processes;
     const struct stack *stack; /* shown in full, where no rule could say more */
     size_t order;              /* of the event that it explains, in its first process */
+    bool lost_a_peer;          /* it may only follow from another process's fault */
     bool spoils_health;        /* a note or warning that keeps the verdict from being healthy */
 };
 typedef LIST(struct finding *) findings;

@@ -21,7 +21,8 @@ static void read_file(struct run *run, const char *path, bool header_only, bool 
         *list_add(&run->unreadable) = (struct unreadable){path, result.error};
 }
 
-static processes read_headers(struct run *run, const char *directory)
+/* A trace may have been renamed, unless it has only just been written. */
+static processes read_headers(struct run *run, const char *directory, bool just_written)
 {
     processes headers = {0};
     struct dirent **entries;
@@ -33,8 +34,9 @@ static processes read_headers(struct run *run, const char *directory)
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name, *path = format("%s/%s", directory, name);
         struct stat status;
-        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
-            read_file(run, path, true, matches(name, TRACE_PREFIX "*.jsonl*"), &headers);
+        bool named_so = matches(name, TRACE_PREFIX "*.jsonl*");
+        if ((named_so || !just_written) && stat(path, &status) == 0 && S_ISREG(status.st_mode))
+            read_file(run, path, true, named_so, &headers);
         free(entries[i]);
     }
     free(entries);
@@ -49,7 +51,7 @@ static int by_run(const void *left, const void *right)
 static void read_directory(struct run *run, const char *directory, struct selection selection)
 {
     size_t known_unreadable = run->unreadable.count;
-    processes headers = read_headers(run, directory);
+    processes headers = read_headers(run, directory, selection.run != NULL);
     if (selection.run) /* what cannot be read is from some other run */
         run->unreadable.count = known_unreadable;
     if (!headers.count)

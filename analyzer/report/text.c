@@ -63,22 +63,6 @@ static void show_stack(const struct page *page, const struct stack *stack)
              page->style.verbose ? frames.items[i] : format("%.160s", frames.items[i]));
 }
 
-static const char *process_label(const struct process *process)
-{
-    int64_t rank = process_rank(process);
-    return rank >= 0 ? format("rank %ld on %s", rank, process->host)
-                     : format("%s (pid %ld)", process_name(process), process->pid);
-}
-
-static void show_processes(const struct page *page, const struct finding *finding)
-{
-    strings labels = {0};
-    each (process, finding->processes)
-        *list_add(&labels) = process_label(*process);
-    if (labels.count)
-        line(page, BLUE, "   = ", NULL, format("in %s", in_words(labels, 4)));
-}
-
 static void show_finding(const struct page *page, const struct report *report, const struct finding *finding)
 {
     static const char *const colours[] = {[ERROR] = "1;31", [WARNING] = "1;33", [NOTE] = "1;36"};
@@ -90,7 +74,7 @@ static void show_finding(const struct page *page, const struct report *report, c
     for (size_t i = 0; i < finding->evidence.count && (page->style.verbose || i < EVIDENCE_SHOWN); i++)
         line(page, BLUE, "   = ", NULL, finding->evidence.items[i]);
     if (report->processes.count > 1 && finding->severity != NOTE)
-        show_processes(page, finding);
+        line(page, BLUE, "   = ", NULL, format("in %s", processes_text(finding->processes)));
     if (finding->stack)
         show_stack(page, finding->stack);
     each (fix, finding->fixes) {
@@ -132,7 +116,8 @@ static void show_details(const struct page *page, const struct process_report *e
     const struct process *process = entry->process;
     const struct failure *failure = entry->first_failure;
     fputc('\n', page->out);
-    line(page, BOLD, process_label(process), NULL, format(" %s", ending_in_words(process)));
+    line(page, BOLD, processes_text((processes){(struct process **)&entry->process, 1}), NULL,
+         format(" %s", ending_in_words(process)));
     if (failure) {
         line(page, BLUE, "  first failure: ", NULL, format("%s, in %s", failure_text(failure), call_text(failure)));
         show_stack(page, &failure->stack);

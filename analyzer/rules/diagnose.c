@@ -2,6 +2,7 @@
 #include "rules/diagnose.h"
 
 #include "cudatrace/format.h"
+#include "rules/ranks.h"
 #include "rules/rules.h"
 
 #include <stdlib.h>
@@ -171,11 +172,13 @@ struct report diagnose(const struct run *run)
         examine(&report, *process,
                 (struct inquiry){run, .run_used_gpu = used_gpu, .run_started_driver = started_driver});
 
+    fold_lost_peers(&report);
     bool failed = has_finding(&report, is_error);
     if (!failed)
         note_endings(&report);
     if (!failed && !started_driver && !has_finding(&report, spoils_health))
         add_run_note(&report, run->processes.items[0], "gpu-not-requested", "the program never asked for a GPU");
+    note_missing_ranks(&report);
     note_unreadable(&report);
     sort(report.findings, is_graver);
     report.verdict = failed ? FAILED : has_finding(&report, spoils_health) ? INCONCLUSIVE : HEALTHY;

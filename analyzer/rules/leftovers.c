@@ -33,6 +33,7 @@ static void unexplained_call(struct inquiry *inquiry)
     struct finding *finding = finding_add(inquiry, "unexplained-failure", inquiry->carried_on ? POSSIBLE : CERTAIN,
                                           "%s failed%s%s", failure->api, meaning ? ": " : "", meaning ? meaning : "");
     finding->stack = &failure->stack;
+    finding->lost_a_peer = matches(failure->name, "ncclRemoteError ncclSystemError");
     finding_evidence(finding, "the call was %s", call_text(failure));
     each (line, failure->log)
         finding_evidence(finding, "the driver logged: %s", *line);

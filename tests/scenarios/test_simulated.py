@@ -2,7 +2,7 @@
 and then edited once more into a near miss that must not get the same diagnosis."""
 
 import pytest
-from harness import FIXTURES, analyze, read_records, words_of, write_records
+from harness import FIXTURES, analyze, cudatrace, read_records, words_of, write_records
 
 NODE = {"path": "/dev/nvidia-nvswitch0", "mode": 0o666, "errno": 0}
 H200 = {"name": "NVIDIA H200", "major": 9, "minor": 0, "memory": 1 << 37}
@@ -165,3 +165,19 @@ def test_gpu_is_known_by_both_its_indices(tmp_path):
     }
     [gpu] = edited(tmp_path, {"base": "memory", "machine": another}).json["processes"][0]["gpus"]
     assert (gpu["cuda_index"], gpu["smi_index"], gpu["used"]) == (0, 1, True)
+
+
+def test_one_rank_fails_and_the_others_lose_their_peer(tmp_path):
+    lost = {"domain": "nccl", "api": "ncclAllReduce", "code": 6, "name": "ncclRemoteError"}
+    for rank in (0, 1, 2, 3, 4, 7):
+        job = {"environment": {"RANK": str(rank), "WORLD_SIZE": "8"}}
+        header = job | {"process": f"p{rank}", "pid": 1, "host": f"node{rank // 4}", "start_ns": rank}
+        edits = {"base": "memory"} if rank == 2 else {"base": "unexplained", "failure": lost}
+        edited(tmp_path / str(rank), edits | {"header": header, "machine": job})
+    report = analyze(*tmp_path.iterdir())
+    assert (report.ids, report.cause["processes"]) == (["vram-exhausted"], ["p2"])
+    text = cudatrace("analyze", *tmp_path.iterdir()).stdout
+    assert "in rank 2 on node0" in text
+    assert "NCCL lost a peer in ranks 0-1, 3-4 and 7 on node0 and node1" in text
+    assert "ranks 5-6 of 8 left no trace" in text
+    assert analyze(tmp_path / "0", tmp_path / "1").ids == ["unexplained-failure"]
