@@ -109,6 +109,13 @@ static const struct failure *cause_of(const struct process *process, const struc
     return is_incidental ? NULL : cause;
 }
 
+/* Bindings ask for every function that they know, long before they need any. */
+static bool was_only_setting_up(const struct process *process, const struct failure *failure)
+{
+    return matches(failure->api, "cuGetProcAddress* cuGetExportTable") || process->init_order > failure->order ||
+           process->last_context > failure->order;
+}
+
 struct candidate {
     const struct failure *failure, *outer;
 };
@@ -136,7 +143,7 @@ static void triage_failures(struct inquiry *inquiry)
         const char *why = harmless_reason(process, failure, outer);
         const char *probe = probe_reason(process, outer ? outer : failure);
         bool went_on = used_gpu_after(process, failure->last_order);
-        if (!why && probe && (went_on || !ended_badly(process) || process->init_order > failure->order))
+        if (!why && probe && (went_on || !ended_badly(process) || was_only_setting_up(process, failure)))
             why = probe;
         /* Even a broken NVML does no harm to a program that ends well. */
         if (!why && equal(failure->domain, "nvml") && !ended_badly(process))

@@ -32,6 +32,13 @@ Test(triage, a_probe_before_the_real_failure_is_passed_over)
     cr_assert_str_eq(first_failure(report), "cuMemcpy");
 }
 
+Test(triage, a_missing_function_is_not_suspected_of_an_unrelated_bad_end)
+{
+    struct report report = report_of(STARTED FAILURE(1, cuGetProcAddress_v2, 1, ) EXIT(1));
+    cr_assert_str_eq(first_failure(report), "none");
+    cr_assert_str_eq(report.findings.items[0]->id, "ended-without-cuda-cause");
+}
+
 Test(triage, a_failure_inside_a_call_that_succeeded_is_harmless)
 {
     cr_assert_eq(report_of(STARTED FAILURE(1, cuLibraryGetKernel, 209, ",'within':'cudaFree'") EXIT(0)).verdict,
