@@ -19,16 +19,38 @@ const char *current_variable(const struct process *process, const char *name)
     return variable_value(process->machine ? process->machine->environment : process->environment, name);
 }
 
+/* A launcher inside a Slurm task gives its own ranks, so Slurm's comes last. */
+static const struct launcher {
+    const char *rank, *size;
+} launchers[] = {
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID", "SLURM_NTASKS"},
+};
+
+static const struct launcher *launcher_of(const struct process *process)
+{
+    for (size_t i = 0; i < COUNT(launchers); i++) {
+        const char *value = current_variable(process, launchers[i].rank);
+        if (value && *value && strlen(value) < 10 && !value[strspn(value, "0123456789")])
+            return &launchers[i];
+    }
+    return NULL;
+}
+
 int64_t process_rank(const struct process *process)
 {
-    /* A launcher inside a Slurm task gives its own ranks, so Slurm's comes last. */
-    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; i < COUNT(names); i++) {
-        const char *value = current_variable(process, names[i]);
-        if (value && *value && strlen(value) < 10 && !value[strspn(value, "0123456789")])
-            return strtol(value, NULL, 10);
-    }
-    return -1;
+    const struct launcher *launcher = launcher_of(process);
+    const char *rank = launcher ? current_variable(process, launcher->rank) : NULL;
+    return rank ? strtol(rank, NULL, 10) : -1;
+}
+
+int64_t process_world_size(const struct process *process)
+{
+    const struct launcher *launcher = launcher_of(process);
+    const char *size = launcher ? current_variable(process, launcher->size) : NULL;
+    return size ? strtol(size, NULL, 10) : 0;
 }
 
 const char *process_name(const struct process *process)

@@ -241,6 +241,9 @@ const char *current_variable(const struct process *process, const char *name);
 /* The rank in a job, or -1. */
 int64_t process_rank(const struct process *process);
 
+/* The number of ranks, from the same launcher as the rank; or 0. */
+int64_t process_world_size(const struct process *process);
+
 /* "python train.py", without its options. */
 const char *process_name(const struct process *process);
 

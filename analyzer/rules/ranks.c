@@ -2,8 +2,6 @@
 
 #include "rules/rules.h"
 
-#include <stdlib.h>
-
 #define WORLD_MAX 1000000
 
 void fold_lost_peers(struct report *report)
@@ -28,26 +26,11 @@ void fold_lost_peers(struct report *report)
         finding_evidence(cause, "NCCL lost a peer in %s, which follows from this", processes_text(followers));
 }
 
-/* The variable that gives the size of the job, from the same launcher as the rank. */
-static long world_size(const struct process *process)
-{
-    static const char *const pairs[][2] = {{"RANK", "WORLD_SIZE"},
-                                           {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                           {"PMI_RANK", "PMI_SIZE"},
-                                           {"SLURM_PROCID", "SLURM_NTASKS"}};
-    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
-        const char *size = current_variable(process, pairs[i][1]);
-        if (current_variable(process, pairs[i][0]))
-            return size ? strtol(size, NULL, 10) : 0;
-    }
-    return 0;
-}
-
 void note_missing_ranks(struct report *report)
 {
     long world = 0;
     each (process, report->run->processes)
-        world = world_size(*process) > world ? world_size(*process) : world;
+        world = process_world_size(*process) > world ? process_world_size(*process) : world;
     if (world < 2 || world > WORLD_MAX)
         return;
     bool *seen = allocate(world);
