@@ -47,11 +47,13 @@ $(PROGRAMS)/%-shared12: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/te
 $(PROGRAMS)/%-static11: tests/programs/old_sum.c $(PROGRAMS)/%.fatbin | .deps/gpu.ready
 	if [ -e $(STATIC_11) ]; then $(OLD_SUM) $(STATIC_11) -ldl -lrt -pthread; fi
 $(PROGRAMS)/stub.so: | .deps/test.ready
+	@mkdir -p $(@D)
 	cp .deps/driver-stub/targets/x86_64-linux/lib/stubs/libcuda.so $@
 $(PROGRAMS)/compat/libcuda.so.1: | .deps/test.ready
 	mkdir -p $(@D)
 	cp -P .deps/driver-575/cuda-compat/libcuda.so.* $(@D)
 $(PROGRAMS)/deny-socket: tests/programs/deny_socket.c
+	@mkdir -p $(@D)
 	$(CC) -o $@ $<
 .SECONDARY:
 
@@ -121,4 +123,4 @@ fuzz: build/fuzz-trace build/fuzz-elf build/fuzz-fatbin $(TEST_PROGRAMS)
 	scripts/fuzz $(FUZZ_SECONDS)
 
 lint: .deps/lint.ready .deps/test.ready
-	@SHIM_FLAGS='$(COMMON) $(SHIM_INCLUDES) --sysroot=$(SYSROOT)' CLI_FLAGS='$(CLI_FLAGS)' scripts/lint
+	@SHIM_FLAGS='$(COMMON) $(SHIM_INCLUDES)' CLI_FLAGS='$(CLI_FLAGS)' scripts/lint
