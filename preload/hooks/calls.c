@@ -9,7 +9,7 @@
 
 struct thread *call_before(const struct call *call);
 void call_after(const struct call *call);
-int query_failed(struct slot *slot, const struct query *query, int result);
+
 
 static void adopt_thread(void *unused)
 {
@@ -44,20 +44,4 @@ void call_after(const struct call *call)
     if (watched & WATCH_QUERY && call->result == 0)
         query_shorten(call->slot, true);
     errno = saved;
-}
-
-/* Does what the thunk would have done. */
-int query_failed(struct slot *slot, const struct query *query, int result)
-{
-    struct call call = {{query->registers[0], query->registers[1], query->registers[2]},
-                        slot,
-                        .result = result,
-                        .caller = query->caller};
-    call.thread = call_before(&call);
-    call.outer = call.thread->current;
-    call.head = call.thread->head++;
-    call.thread->ring[call.head % RING_CALLS] = (struct ring_entry){slot, result};
-    query_shorten(slot, false);
-    call_after(&call);
-    return result;
 }

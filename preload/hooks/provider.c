@@ -29,9 +29,14 @@ static struct provider *providers_end(void)
     return providers + __atomic_load_n(&provider_count, __ATOMIC_ACQUIRE);
 }
 
+void *slot_full_thunk(const struct slot *slot)
+{
+    return (void *)(thunk_stubs + (slot - slots) * STUB_BYTES);
+}
+
 void *slot_thunk(const struct slot *slot)
 {
-    return slot->query ? query_stub(slot) : (void *)(thunk_stubs + (slot - slots) * STUB_BYTES);
+    return slot->query ? query_stub(slot) : slot_full_thunk(slot);
 }
 
 const struct slot *slot_of_thunk(const void *address)

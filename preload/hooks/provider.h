@@ -69,7 +69,9 @@ bool provider_was_reloaded(const struct link_map *map);
 
 struct slot *provider_slot(const struct provider *provider, const void *real);
 void *provider_function(const struct provider *provider, const char *name);
+/* What callers are given, and the thunk that a query's stub leads to. They differ only for a query. */
 void *slot_thunk(const struct slot *slot);
+void *slot_full_thunk(const struct slot *slot);
 
 /* The slot whose thunk, or whose real function, contains an address. Otherwise NULL. */
 const struct slot *slot_of_thunk(const void *address);

@@ -1,7 +1,7 @@
 #include "hooks/queries.h"
 
 void *query_targets[QUERIES_MAX];
-struct slot *query_slots[QUERIES_MAX];
+static struct slot *query_slots[QUERIES_MAX];
 
 /* A library that is loaded again finds its own stubs. */
 void query_assign(struct slot *slot)
@@ -19,11 +19,17 @@ void query_shorten(struct slot *slot, bool shortened)
 {
     if (!slot->query)
         return;
-    __atomic_store_n(&query_targets[slot->query - 1], shortened ? slot->real : NULL, __ATOMIC_RELAXED);
+    __atomic_store_n(&query_targets[slot->query - 1], shortened ? slot->real : slot_full_thunk(slot), __ATOMIC_RELAXED);
     if (shortened)
         __atomic_and_fetch(&slot->watch_after, ~WATCH_QUERY, __ATOMIC_RELAXED);
     else
         __atomic_or_fetch(&slot->watch_after, WATCH_QUERY, __ATOMIC_RELAXED);
+}
+
+void queries_watch_again(void)
+{
+    for (size_t i = 0; i < QUERIES_MAX && query_slots[i]; i++)
+        query_shorten(query_slots[i], false);
 }
 
 void *query_stub(const struct slot *slot)

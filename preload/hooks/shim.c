@@ -10,6 +10,7 @@
 #include "trace/ring.h"
 #include "trace/sys.h"
 #include "trace/text.h"
+#include "hooks/queries.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -134,6 +135,7 @@ static void after_fork(void)
     own_pid = sys(getpid);
     process_after_fork();
     thread_after_fork();
+    queries_watch_again();
     tracing_after_fork();
 }
 

@@ -75,9 +75,12 @@ def take_turns(workers: dict[str, tuple[Command, Path | None]], turns: int) -> d
         for name, (command, traces) in workers.items()
     }
     samples: dict[str, list[list[float]]] = {name: [] for name in started}
+    processor = max(os.sched_getaffinity(0))
     for turn in range(turns):
         for name, worker in list(started.items())[:: 1 if turn % 2 else -1]:
             assert worker.stdin and worker.stdout
+            if turn == 1:  # processors differ too
+                os.sched_setaffinity(worker.pid, {processor})
             print(file=worker.stdin, flush=True)
             while (line := worker.stdout.readline()).startswith("====="):
                 pass

@@ -149,11 +149,11 @@ def test_arguments_arrive_whole(box):
     assert failed_calls(traced) == ["cuTexRefSetMipmapLevelClamp"]
 
 
-def test_query_that_fails_after_succeeding_is_seen(box):
+def test_query_is_traced_until_it_succeeds_and_again_after_a_fork(box):
     fake = compile_c(box.path / "fake/libcuda.so.1", TRAPS / "fake_cuda.c")
     user = compile_c(box.path / "user", TRAPS / "fake_user.c", fake)
     failures = box.compare(user, "query", env={"LD_LIBRARY_PATH": fake.parent}).records("failure")
-    assert [(failure["code"], failure["stack"][0]["function"]) for failure in failures] == [
+    assert sorted((failure["code"], failure["stack"][0]["function"]) for failure in failures) == [
         (3, "query"),
         (999, "query"),
     ]

@@ -6,7 +6,7 @@
 #define SLOT_BYTES 48
 
 #define QUERIES_MAX 32
-#define QUERY_STUB_BYTES 64
+#define QUERY_STUB_BYTES 16
 
 #define SLOT_REAL 0
 #define SLOT_WATCH_AFTER 8
@@ -44,12 +44,6 @@ struct call {
     int32_t result;
     uintptr_t frame_pointer, caller;
     uint64_t stack[];
-};
-
-/* What the stub of a query leaves on the stack. */
-struct query {
-    uint64_t registers[NARROW_WORDS];
-    uintptr_t caller;
 };
 
 /* A loader, exec or exit call that is about to be passed on by a jump. */

@@ -1,6 +1,8 @@
 /* Calls fake_cuda.c. */
 #include "trap.h"
 
+#include <sys/wait.h>
+
 struct handle {
     long words[8];
 };
@@ -38,13 +40,17 @@ static void gives_up(void)
     exit(1);
 }
 
-/* A query takes a shorter way once it has succeeded. */
+/* A query goes untraced once it has succeeded, until the process forks. */
 static void query(void)
 {
     int cuCtxGetCurrent(long *);
-    const long results[] = {0, 0, 3, 3, 0, 0, 4, 0, 0, 999};
-    for (size_t i = 0; i < sizeof results / sizeof *results; i++)
-        SHOW(cuCtxGetCurrent(&(long){results[i]}));
+    SHOW(cuCtxGetCurrent(&(long){999}));
+    SHOW(cuCtxGetCurrent(&(long){0}));
+    SHOW(cuCtxGetCurrent(&(long){100}));
+    fflush(stdout);
+    if (fork() == 0)
+        SHOW(cuCtxGetCurrent(&(long){3}));
+    wait(NULL);
 }
 
 TRAPS(TRAP(known), TRAP(query), TRAP(future), TRAP(gives_up))
