@@ -14,20 +14,25 @@ WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wno-missing-field-initializers
 COMMON = -std=gnu11 -D_GNU_SOURCE -Iinclude -isystem .deps/zstd/include
 ZSTD = .deps/zstd/lib/libzstd.a
 
-# The shim is built against glibc 2.17, and brings its own string functions: see preload/trace/x86_64/strings.c.
+# Both files are built against glibc 2.17. The shim brings its own string functions: see preload/trace/x86_64/strings.c.
 SYSROOT = .deps/sysroot-2.17/x86_64-conda-linux-gnu/sysroot
-SHIM_INCLUDES = -Ipreload -isystem .deps/libunwind -isystem $(SYSROOT)/usr/include \
-                -isystem .deps/kernel-headers/x86_64-conda-linux-gnu/sysroot/usr/include
-SHIM_FLAGS = $(COMMON) $(SHIM_INCLUDES) --sysroot=$(SYSROOT) -fPIC -fvisibility=hidden -ffunction-sections \
+OLD_GLIBC = --sysroot=$(SYSROOT) -isystem $(SYSROOT)/usr/include \
+            -isystem .deps/kernel-headers/x86_64-conda-linux-gnu/sysroot/usr/include
+SHIM_INCLUDES = -Ipreload -isystem .deps/libunwind $(OLD_GLIBC)
+SHIM_FLAGS = $(COMMON) $(SHIM_INCLUDES) -fPIC -fvisibility=hidden -ffunction-sections \
              -fdata-sections -fno-stack-protector -U_FORTIFY_SOURCE -fno-builtin -fno-delete-null-pointer-checks \
              -fasynchronous-unwind-tables -fcf-protection=none
 SHIM_SOURCES = $(wildcard preload/*/*.c preload/*/x86_64/*.[cS])
 SHIM_OBJECTS = $(SHIM_SOURCES:%=build/%.o)
 
-CLI_FLAGS = $(COMMON) -Ianalyzer
+CLI_FLAGS = $(COMMON) -Ianalyzer -Ipreload -isystem .deps/jansson -isystem .deps/zlib/include
 CLI_SOURCES = $(wildcard analyzer/*/*.c)
 CLI_OBJECTS = $(CLI_SOURCES:%=build/%.o)
-CLI_LIBRARIES = $(ZSTD) -l:libjansson.a -l:libsupc++.a -static-libgcc -pthread
+CLI_LIBRARIES = $(ZSTD) .deps/zlib/lib/libz.a .deps/jansson/libjansson.a -l:libsupc++.a -static-libgcc -pthread -ldl
+# The CLI borrows the recorder's collectors, and takes their records itself: see analyzer/live/facts.c.
+COLLECTORS = $(filter-out %/unwind_support.c.o %/stack.c.o,$(filter build/preload/facts/%,$(SHIM_OBJECTS))) \
+             $(addprefix build/preload/trace/,record.c.o sys.c.o text.c.o)
+STARTER_OBJECTS = $(addprefix build/preload/,trace/text.c.o trace/x86_64/strings.c.o)
 
 .PHONY: all clean tables
 .DELETE_ON_ERROR:
@@ -54,18 +59,28 @@ build/libcudatrace.so: $(SHIM_OBJECTS) build/libunwind.a preload/exports.map
 	@echo "  LD $@"
 	@$(CC) -shared -nostdlib -o $@ $(SHIM_OBJECTS) $(ZSTD) build/libunwind.a $(SYSROOT)/lib64/libc.so.6 \
 	    -Wl,-soname,libcudatrace.so,--version-script=preload/exports.map,--exclude-libs,ALL,--gc-sections \
-	    -Wl,-Bsymbolic,-z,defs,-z,now,-z,relro,-z,nodelete,-z,noexecstack,-z,noseparate-code,--allow-shlib-undefined
+	    -Wl,-u,beacon,-Bsymbolic,-z,defs,-z,now,-z,relro,-z,nodelete,-z,noexecstack,-z,noseparate-code,--allow-shlib-undefined
 
 build/analyzer/%.o: analyzer/% | .deps/build.ready
 	@mkdir -p $(@D)
 	@echo "  CC $<"
-	@$(CC) $(CLI_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+	@$(CC) $(CLI_FLAGS) $(OLD_GLIBC) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
 
 build/analyzer/cli/explain.c.o: docs/diagnoses.md
 
-build/cudatrace: $(CLI_OBJECTS)
+build/analyzer/live/kit.c.o: build/start
+
+build/start: $(wildcard analyzer/live/start/*.c analyzer/live/start/x86_64/*.S) $(STARTER_OBJECTS)
 	@echo "  LD $@"
-	@$(CC) $(CFLAGS) -o $@ $^ $(CLI_LIBRARIES) -Wl,--gc-sections
+	@$(CC) $(SHIM_FLAGS) $(WARNINGS) -Os -s -static -nostdlib -no-pie -o $@ $^ -Wl,--gc-sections,-z,noexecstack
+
+build/collectors.a: $(COLLECTORS)
+	@rm -f $@ && $(AR) rcs $@ $^
+
+build/cudatrace: $(CLI_OBJECTS) build/collectors.a
+	@echo "  LD $@"
+	@$(CC) $(CFLAGS) --sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib64 -L$(SYSROOT)/usr/lib64 -o $@ $^ $(CLI_LIBRARIES) \
+	    -Wl,--gc-sections,-z,now,-z,relro,-rpath-link,$(SYSROOT)/lib64
 
 tables: .deps/tables.ready
 	$(PYTHON) scripts/generate_tables.py

@@ -65,7 +65,7 @@ TEST_PROGRAMS = $(addprefix $(PROGRAMS)/,sum sum-asan sum-static-asan mixed.fatb
 UNIT_FLAGS = $(COMMON) -g -fsanitize=address,undefined -fno-sanitize-recover=all
 RECORDER_UNITS = $(addprefix preload/,facts/command.c facts/elf_file.c facts/fatbin.c facts/files.c facts/source.c \
                  hooks/tables.c trace/record.c trace/sys.c trace/text.c)
-ANALYZER_UNITS = $(filter-out analyzer/cli/%,$(CLI_SOURCES))
+ANALYZER_UNITS = $(filter-out analyzer/cli/% analyzer/live/%,$(CLI_SOURCES))
 HEADERS = $(wildcard include/*/*.h analyzer/*/*.h preload/*/*.h tests/*/*.h tests/*/*/*.h)
 
 build/recorder-tests: $(wildcard tests/unit/recorder/*.c) $(RECORDER_UNITS) $(HEADERS) | .deps/test.ready
@@ -74,7 +74,7 @@ build/recorder-tests: $(wildcard tests/unit/recorder/*.c) $(RECORDER_UNITS) $(HE
 
 build/analyzer-tests: $(wildcard tests/unit/analyzer/*.c) $(ANALYZER_UNITS) $(HEADERS) | .deps/test.ready
 	@echo "  LD $@"
-	@$(CC) $(UNIT_FLAGS) -Ianalyzer -Itests -o $@ $(filter %.c,$^) $(CLI_LIBRARIES) -lcriterion
+	@$(CC) $(UNIT_FLAGS) $(CLI_FLAGS) -Itests -o $@ $(filter %.c,$^) $(CLI_LIBRARIES) -lcriterion
 
 FUZZ_FLAGS = $(COMMON) -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Itests
 FUZZ_SECONDS = 60
@@ -83,7 +83,7 @@ build/fuzz-elf build/fuzz-fatbin: build/fuzz-%: tests/fuzz/%.c $(RECORDER_UNITS)
 	clang $(FUZZ_FLAGS) -Ipreload -o $@ $(filter-out %/record.c %/command.c,$(filter %.c,$^))
 
 build/fuzz-trace: tests/fuzz/trace.c $(ANALYZER_UNITS) $(HEADERS) | .deps/fuzz.ready
-	clang $(FUZZ_FLAGS) -Ianalyzer -o $@ $(filter %.c,$^) $(ZSTD) -ljansson
+	clang $(FUZZ_FLAGS) $(CLI_FLAGS) -o $@ $(filter %.c,$^) $(CLI_LIBRARIES)
 
 $(PROGRAMS)/bench-calls: scripts/bench/calls.c
 	@mkdir -p $(@D)
@@ -97,7 +97,7 @@ $(PROGRAMS)/bench-gpu: scripts/bench/gpu.cu | .deps/demo.ready
 	@mkdir -p $(@D)
 	$(NVCC) -O2 $(EVERY_GPU) -o $@ $<
 
-.PHONY: demo test test-frameworks gpu-programs test-gpu bench-programs bench fuzz lint
+.PHONY: demo test test-frameworks gpu-programs test-gpu bench-programs bench bench-ranks fuzz lint
 .deps/gpu.ready .deps/fuzz.ready .deps/frameworks.ready: | .deps/test.ready
 
 demo: all $(PROGRAMS)/sum
@@ -118,6 +118,9 @@ bench-programs: all $(addprefix $(PROGRAMS)/bench-,calls startup gpu)
 
 bench: bench-programs
 	python3 scripts/bench/bench.py
+
+bench-ranks: all .deps/test.ready
+	$(PYTHON) scripts/bench/many_ranks.py
 
 fuzz: build/fuzz-trace build/fuzz-elf build/fuzz-fatbin $(TEST_PROGRAMS)
 	scripts/fuzz $(FUZZ_SECONDS)

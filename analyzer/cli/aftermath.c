@@ -3,16 +3,15 @@
 #include "cli/cli.h"
 #include "cli/loader_check.h"
 #include "cudatrace/format.h"
+#include "live/files.h"
 #include "rules/diagnose.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <zstd.h>
 
 /* Only the parent learns of SIGKILL and the like, so it adds the end to the command's trace. */
-static void record_end(struct process *process, int wait_status)
+void record_ending(struct process *process, int wait_status)
 {
     struct ending end = WIFSIGNALED(wait_status) ? (struct ending){END_SIGNAL, .signal = WTERMSIG(wait_status)}
                                                  : (struct ending){END_EXIT, .status = WEXITSTATUS(wait_status)};
@@ -22,14 +21,8 @@ static void record_end(struct process *process, int wait_status)
     const char *line = end.how == END_SIGNAL
                            ? format("{\"type\":\"end\",\"how\":\"signal\",\"signal\":%d}\n", end.signal)
                            : format("{\"type\":\"end\",\"how\":\"exit\",\"status\":%d}\n", end.status);
-    char frame[256];
-    size_t size = ZSTD_compress(frame, sizeof frame, line, strlen(line), 1);
-    int file =
-        process->damage || ZSTD_isError(size) ? -1 : open(process->file, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
-    if (file >= 0 && write(file, frame, size) != (ssize_t)size)
-        complain("cannot add the end to %s", process->file);
-    if (file >= 0)
-        close(file);
+    if (!process->damage)
+        trace_append(process->file, line);
 }
 
 /* A command may pass through env, shells and version managers, each of which leaves a trace with nothing in it. */
@@ -95,27 +88,51 @@ struct run completed_traces(const struct launch *launch, struct outcome outcome)
         command = command_in(&run, command ? outcome.pid : examiner);
     }
     if (command) {
-        record_end(command, outcome.wait_status);
+        record_ending(command, outcome.wait_status);
         remove_passages(&run, command);
     }
     return run;
 }
 
+const struct report *show_report(const struct run *run, const char *directory, struct style style)
+{
+    struct report *report = NEW(struct report);
+    *report = diagnose(memcpy(NEW(struct run), run, sizeof *run));
+    fputc('\n', stderr);
+    render_text(stderr, report, style);
+    show_place(run, directory);
+    return report;
+}
+
+void show_place(const struct run *run, const char *directory)
+{
+    fprintf(stderr, "trace: %s\n",
+            printable(run->processes.count == 1 ? run->processes.items[0]->file
+                                                : format("%zu files in %s", run->processes.count, directory)));
+}
+
 const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)
 {
     struct run run = completed_traces(launch, outcome);
-    if (!run.processes.count) {
-        complain("inconclusive: %s left no trace. It may be linked statically, be set-user-ID, or have been stopped by "
-                 "the loader",
-                 launch->command[0]);
-        return NULL;
+    if (run.processes.count)
+        return show_report(&run, launch->directory, style);
+    complain("inconclusive: %s left no trace. It may be linked statically, be set-user-ID, or have been stopped by "
+             "the loader",
+             launch->command[0]);
+    return NULL;
+}
+
+struct run traces_with(strings paths, const char *lines)
+{
+    struct run run = run_load(paths, (struct selection){0});
+    each (process, run.processes) {
+        if (!(*process)->damage)
+            trace_append((*process)->file, lines);
     }
-    struct report *report = NEW(struct report);
-    *report = diagnose(memcpy(NEW(struct run), &run, sizeof run));
-    fputc('\n', stderr);
-    render_text(stderr, report, style);
-    fprintf(stderr, "trace: %s\n",
-            printable(run.processes.count == 1 ? run.processes.items[0]->file
-                                               : format("%zu files in %s", run.processes.count, launch->directory)));
-    return report;
+    return run_load(paths, (struct selection){0});
+}
+
+const char *label_line(const char *label)
+{
+    return line_of(json_pack("{ss ss}", "type", "label", "text", printable(label)));
 }

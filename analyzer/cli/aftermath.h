@@ -10,5 +10,17 @@ struct run completed_traces(const struct launch *launch, struct outcome outcome)
 /* Prints their report on standard error. Returns NULL if there is no trace. */
 const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style);
 
+/* The same for traces that are already read, and its last line alone. */
+const struct report *show_report(const struct run *run, const char *directory, struct style style);
+void show_place(const struct run *run, const char *directory);
+
+void record_ending(struct process *process, int wait_status);
+
+/* Adds lines to each of these traces, and reads them. */
+struct run traces_with(strings paths, const char *lines);
+
+/* A record that gives a process a name for reports. */
+const char *label_line(const char *label);
+
 /* Runs the command once more, if changing its environment is all that the fix takes. Returns the last run's outcome. */
 struct outcome try_fix(struct launch *launch, const struct report *report, struct outcome first, struct style style);

@@ -1,71 +1,91 @@
 #include "cli/cli.h"
 
 #include "cli/aftermath.h"
+#include "cli/container.h"
+#include "live/children.h"
+#include "live/files.h"
+#include "rules/diagnose.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A health check runs every few seconds, so by default it leaves nothing behind. */
-static const char *scratch_directory(void)
+struct request {
+    const char *kept, *form, *image, *engine;
+    strings engine_options;
+    struct style style;
+};
+
+static struct run probe_here(struct launch *launch)
 {
-    const char *const places[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
-        const char *directory = places[i] && *places[i] ? mkdtemp(format("%s/cudatrace-XXXXXX", places[i])) : NULL;
-        if (directory)
-            return directory;
-    }
-    complain("cannot make a temporary directory: %s; name a writable one with -o", strerror(errno));
-    return NULL;
+    launch->command = array_for_exec(with_words(split(own_path(), ""), PROBE_OPTION));
+    *list_add(&launch->changes) = (struct variable){"CUDA_CACHE_DISABLE", "1"};
+    struct run run = completed_traces(launch, launch_and_wait(launch));
+    if (!run.processes.count)
+        complain("the probe left no trace");
+    return run;
+}
+
+static struct run add_image(const struct request *request, const struct launch *launch, const struct run *host)
+{
+    strings paths = {0};
+    each (process, host->processes)
+        *list_add(&paths) = (*process)->file;
+    traces_with(paths, label_line("the probe on the host"));
+    strings inside = probe_image(launch, request->image, request->engine, request->engine_options,
+                                 diagnose(host).verdict == HEALTHY);
+    return inside.count ? run_load(with_list(paths, inside), (struct selection){0}) : (struct run){0};
+}
+
+/* A health check runs every few seconds, so by default it leaves nothing behind. */
+static int carry_out(const struct request *request)
+{
+    struct launch launch = {0};
+    const char *directory = request->kept ? request->kept : temporary_directory();
+    if (!directory || !launch_prepare(&launch, directory))
+        return STATUS_USAGE;
+    struct run run = probe_here(&launch);
+    if (request->image && run.processes.count)
+        run = add_image(request, &launch, &run);
+    if (!request->kept)
+        remove_tree(directory);
+    return run.processes.count ? print_report(&run, request->form, request->style) : STATUS_USAGE;
 }
 
 static int check(int count, char **arguments)
 {
     static const struct option options[] = {{"output", required_argument, NULL, 'o'},
                                             {"format", required_argument, NULL, 'f'},
+                                            {"image", required_argument, NULL, 'i'},
+                                            {"engine", required_argument, NULL, 'e'},
                                             {"verbose", no_argument, NULL, 'v'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    const char *kept = NULL, *form = "text";
-    struct style style = {.colour = wants_colour(stdout)};
-    for (int letter; (letter = next_option(&check_command, count, arguments, ":o:vh", options, STATUS_USAGE)) != -1;) {
-        kept = letter == 'o' ? optarg : kept;
-        form = letter == 'f' ? optarg : form;
-        style.verbose |= letter == 'v';
+    struct request request = {.form = "text", .style = {.colour = wants_colour(stdout)}};
+    for (int letter; (letter = next_option(&check_command, count, arguments, "+:o:vh", options, STATUS_USAGE)) != -1;) {
+        request.kept = letter == 'o' ? optarg : request.kept;
+        request.form = letter == 'f' ? optarg : request.form;
+        request.image = letter == 'i' ? optarg : request.image;
+        request.engine = letter == 'e' ? optarg : request.engine;
+        request.style.verbose |= letter == 'v';
     }
-    if (optind < count) {
+    request.engine_options = list_of(arguments + optind);
+    if (optind < count && !(request.image && *arguments[optind] == '-')) {
         complain("check takes no command; to trace one, use cudatrace run");
         return STATUS_USAGE;
     }
-    if (!is_known_format(form) || !find_shim())
-        return STATUS_USAGE;
-    const char *directory = kept ? kept : scratch_directory();
-    struct launch launch = {.command = (char *[]){format("%s", own_path()), PROBE_OPTION, NULL}};
-    if (!directory || !launch_prepare(&launch, directory))
-        return STATUS_USAGE;
-    *list_add(&launch.changes) = (struct variable){"CUDA_CACHE_DISABLE", "1"};
-
-    struct run run = completed_traces(&launch, launch_and_wait(&launch));
-    each (process, run.processes) {
-        if (!kept)
-            unlink((*process)->file);
-    }
-    if (!kept)
-        rmdir(directory);
-    if (!run.processes.count) {
-        complain("the probe left no trace");
-        return STATUS_USAGE;
-    }
-    return print_report(&run, form, style);
+    return is_known_format(request.form) && find_shim() ? carry_out(&request) : STATUS_USAGE;
 }
 
 const struct command check_command = {
     "check",
-    "[-o DIR] [--format text|json] [--verbose]",
+    "[-o DIR] [--format FORM] [--verbose] [--image IMAGE [-- RUN-OPTION...]]",
     "Says whether CUDA works here: starts the driver and runs a kernel on each GPU.",
     "  -o, --output DIR  keep the trace there\n"
     "  --format FORM     text or json\n"
-    "  --verbose         also the stacks, the recent calls and what was dismissed\n\n"
+    "  --verbose         also the stacks, the recent calls and what was dismissed\n"
+    "  --image IMAGE     also in that image, and compare; RUN-OPTIONs replace the usual request for all GPUs\n"
+    "  --engine COMMAND  docker or podman, with any options of its own\n\n"
     "Exit status: 0 healthy, 1 failed, 2 bad usage, 3 inconclusive.\n",
     check,
 };

@@ -8,14 +8,7 @@
 #include <unistd.h>
 
 #define WORD_MAX 64
-
-void complain(const char *pattern, ...)
-{
-    va_list values;
-    va_start(values, pattern);
-    fprintf(stderr, "cudatrace: %s\n", printable(format_list(pattern, values)));
-    va_end(values);
-}
+#define PROGRESS_STEP 128
 
 static size_t edit_distance(const char *left, const char *right)
 {
@@ -76,6 +69,14 @@ int next_option(const struct command *command, int count, char **arguments, cons
     exit(status);
 }
 
+static void show_progress(const char *step, size_t done, size_t total)
+{
+    if (total >= PROGRESS_STEP && done == total)
+        fputs("\r\033[K", stderr);
+    else if (total >= PROGRESS_STEP && done % PROGRESS_STEP == 0)
+        fprintf(stderr, "\rcudatrace: %s traces, %zu of %zu", step, done, total);
+}
+
 bool load_operands(int count, char **arguments, bool all, struct run *run)
 {
     strings paths = {0};
@@ -83,7 +84,7 @@ bool load_operands(int count, char **arguments, bool all, struct run *run)
         *list_add(&paths) = arguments[i];
     if (!paths.count)
         *list_add(&paths) = ".";
-    *run = run_load(paths, (struct selection){.all = all});
+    *run = run_load(paths, (struct selection){.all = all, .progress = isatty(STDERR_FILENO) ? show_progress : NULL});
     each (file, run->unreadable)
         complain("%s: %s", file->path, file->reason);
     if (!run->processes.count && !run->unreadable.count)

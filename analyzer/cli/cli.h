@@ -1,6 +1,7 @@
 /* The subcommands. Each takes its own name and arguments, and returns the exit status. */
 #pragma once
 
+#include "model/text.h"
 #include "report/report.h"
 
 #include <getopt.h>
@@ -15,10 +16,8 @@ struct command {
     int (*main)(int count, char **arguments);
 };
 
-extern const struct command run_command, analyze_command, libs_command, check_command, explain_command;
-
-/* Prints "cudatrace: MESSAGE" on standard error, escaped. */
-__attribute__((format(printf, 1, 2))) void complain(const char *pattern, ...);
+extern const struct command run_command, analyze_command, libs_command, check_command, attach_command, kube_command,
+    explain_command;
 
 /* getopt_long, which answers --help itself and exits with `status` on a mistake. `options` must have "help" as 'h'. */
 int next_option(const struct command *command, int count, char **arguments, const char *letters,
@@ -45,6 +44,11 @@ const char *find_shim(void);
 /* What `cudatrace run` becomes in its child, once the shim is preloaded. */
 int launch_stage(char **command);
 
-/* What `cudatrace check` starts itself as. */
+/* What `cudatrace check` starts itself as. It may be followed by the driver to load, and then by PROBE_ONLY_STARTS. */
 #define PROBE_OPTION "--probe"
-int probe(void);
+#define PROBE_ONLY_STARTS "only-start"
+int probe(const char *library, bool only_starts);
+bool give_up_making_nodes(void);
+
+/* What it does from a kit, in someone else's image. Takes all of main's arguments. */
+int inside(int count, char **arguments);

@@ -6,6 +6,7 @@
 
 #include "cli/cli.h"
 #include "cudatrace/format.h"
+#include "live/children.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -44,13 +45,13 @@ static void prepare_environment(const struct launch *launch, int launcher)
     setenv(SETTING_DIR, launch->directory, 1);
     setenv(SETTING_RUN_ID, launch->run_id, 1);
     setenv(SETTING_QUIET, "1", 1);
-    setenv(SETTING_LAUNCHER, format("%d", launcher), 1);
+    setenv(SETTING_LAUNCHER, format("%s%d", launcher == getpid() ? "=" : "", launcher), 1);
 }
 
 static void report_failure(int descriptor, int status)
 {
     char byte = (char)status;
-    if (write(descriptor, &byte, 1) < 0)
+    if (descriptor >= 0 && write(descriptor, &byte, 1) < 0)
         status = STATUS_LAUNCH_FAILED;
     _exit(status);
 }
@@ -70,54 +71,22 @@ int launch_stage(char **command)
     return STATUS_LAUNCH_FAILED;
 }
 
-static void become_command(const struct launch *launch, int launcher, int report)
+void launch_in_place(const struct launch *launch, int launcher, int report)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL); /* the one signal that cannot be passed on */
-    prepare_environment(launch, launcher);
     setenv(REPORT_DESCRIPTOR, format("%d", report), 1);
+    if (!launch->shim)
+        launch_stage(launch->command);
+    prepare_environment(launch, launcher);
     fcntl(report, F_SETFD, 0);
-    strings arguments = {0};
-    *list_add(&arguments) = LAUNCH_STAGE;
-    for (char **word = launch->command; *word; word++)
-        *list_add(&arguments) = *word;
-    *list_add(&arguments) = NULL;
-    execv("/proc/self/exe", (char **)arguments.items);
+    execv("/proc/self/exe", array_for_exec(with_list(split(LAUNCH_STAGE, ""), list_of(launch->command))));
     complain("cannot start the command: %s", strerror(errno));
     report_failure(report, STATUS_LAUNCH_FAILED);
 }
 
-/* What the terminal sends goes to the whole foreground group, so the command already has it. */
-static int wait_passing_signals(int child, const sigset_t *signals)
-{
-    for (;;) {
-        siginfo_t info;
-        int status, number = sigwaitinfo(signals, &info);
-        bool from_terminal = number > 0 && info.si_code == SI_KERNEL && !(number == SIGHUP && getsid(0) == getpid());
-        if (number > 0 && number != SIGCHLD && !from_terminal && info.si_pid != child)
-            kill(child, number);
-        /* As a container's first process, we inherit its orphans. */
-        for (int ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
-            if (ended == child)
-                return status;
-        }
-    }
-}
-
 struct outcome launch_and_wait(const struct launch *launch)
 {
-    static sigset_t original;
-    static bool has_run;
-    sigset_t signals, previous;
-    sigfillset(&signals);
-    const int kept[] = {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
-    for (size_t i = 0; i < COUNT(kept); i++)
-        sigdelset(&signals, kept[i]);
-    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &signals, &previous);
-    original = has_run ? original : previous;
-    has_run = true;
-
     struct timespec now;
+    signals_hold();
     clock_gettime(CLOCK_REALTIME, &now);
     int report[2], launcher = getpid(), child = pipe2(report, O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) {
@@ -125,22 +94,17 @@ struct outcome launch_and_wait(const struct launch *launch)
         return (struct outcome){.wait_status = W_EXITCODE(STATUS_LAUNCH_FAILED, 0)};
     }
     if (child == 0) {
-        signal(SIGCHLD, on_child);
-        sigprocmask(SIG_SETMASK, &original, NULL);
-        become_command(launch, launcher, report[1]);
+        signals_restore();
+        prctl(PR_SET_PDEATHSIG, SIGKILL); /* the one signal that cannot be passed on */
+        launch_in_place(launch, launcher, report[1]);
     }
+
     close(report[1]);
     char byte;
     struct outcome outcome = {
         .started = read(report[0], &byte, 1) == 0, .pid = child, .start_ns = now.tv_sec * 1000000000 + now.tv_nsec};
     close(report[0]);
-    outcome.wait_status = wait_passing_signals(child, &signals);
-
-    /* A closed standard error must not cost the command its exit status. */
-    signal(SIGCHLD, on_child);
-    sigaddset(&previous, SIGPIPE);
-    sigaddset(&previous, SIGXFSZ);
-    sigprocmask(SIG_SETMASK, &previous, NULL);
+    outcome.wait_status = wait_passing_signals(child, true);
     return outcome;
 }
 

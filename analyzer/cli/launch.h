@@ -5,7 +5,8 @@
 
 struct launch {
     char **command;
-    const char *shim, *directory, *run_id;
+    const char *shim; /* NULL leaves the command untraced */
+    const char *directory, *run_id;
     int shim_directory; /* a descriptor */
     variables changes;  /* to the environment; a NULL value unsets */
 };
@@ -20,6 +21,10 @@ struct outcome {
 bool launch_prepare(struct launch *launch, const char *directory);
 
 struct outcome launch_and_wait(const struct launch *launch);
+
+/* Becomes the command, for a launcher that may be this very process. A failure is told to `report`, unless that is -1.
+ */
+void launch_in_place(const struct launch *launch, int launcher, int report);
 
 /* Ends as the command did, by the same signal if need be. Returns the status to exit with. */
 int pass_on(struct outcome outcome);

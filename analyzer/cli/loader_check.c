@@ -1,5 +1,6 @@
 #include "cli/loader_check.h"
 
+#include "live/children.h"
 #include "model/text.h"
 
 #include <fcntl.h>
@@ -9,17 +10,6 @@
 #include <unistd.h>
 
 #define LOADER "/lib64/ld-linux-x86-64.so.2"
-
-static const char *find_on_path(const char *program)
-{
-    strings directories = split(strchr(program, '/') ? NULL : getenv("PATH"), ":");
-    each (directory, directories) {
-        const char *path = format("%s/%s", **directory ? *directory : ".", program);
-        if (access(path, X_OK) == 0)
-            return path;
-    }
-    return program;
-}
 
 static int start_loader(const char *path, bool verify_only, int error_stream)
 {
@@ -39,7 +29,8 @@ static int start_loader(const char *path, bool verify_only, int error_stream)
 
 const char *loader_complaint(const char *program)
 {
-    char *path = realpath(find_on_path(program), NULL), line[4096];
+    const char *found = strchr(program, '/') ? NULL : program_on_path(program);
+    char *path = realpath(found ? found : program, NULL), line[4096];
     const char *complaint = NULL;
     int ends[2], status = 1;
     if (!path || pipe2(ends, O_CLOEXEC) != 0) {

@@ -1,12 +1,13 @@
 #include "cli/cli.h"
 
 #include "cudatrace/format.h"
+#include "live/kit.h"
 
 #include <errno.h>
 #include <stdio.h>
 
-static const struct command *const commands[] = {&run_command, &analyze_command, &libs_command, &check_command,
-                                                 &explain_command};
+static const struct command *const commands[] = {&run_command,    &analyze_command, &libs_command,   &check_command,
+                                                 &attach_command, &kube_command,    &explain_command};
 
 static void print_help(FILE *out)
 {
@@ -50,8 +51,10 @@ int main(int count, char **arguments)
 {
     if (count > 1 && equal(arguments[0], LAUNCH_STAGE))
         return launch_stage(arguments + 1);
-    if (count == 2 && equal(arguments[1], PROBE_OPTION))
-        return probe();
+    if (count > 1 && equal(arguments[1], PROBE_OPTION))
+        return probe(arguments[2], count > 3);
+    if (count > 2 && equal(arguments[1], INSIDE_OPTION))
+        return inside(count, arguments);
     if (count < 2) {
         print_help(stderr);
         return STATUS_USAGE;

@@ -23,6 +23,15 @@ const char *call_text(const struct failure *failure)
     return format("%s(%s)", failure->api, join(arguments, ", "));
 }
 
+const char *calls_text(recent_calls calls, size_t most)
+{
+    strings names = {0};
+    for (size_t i = calls.count > most ? calls.count - most : 0; i < calls.count; i++)
+        *list_add(&names) =
+            calls.items[i].times > 1 ? format("%s x%ld", calls.items[i].api, calls.items[i].times) : calls.items[i].api;
+    return names.count ? join(names, ", ") : "none";
+}
+
 const char *frame_text(const struct frame *frame)
 {
     const char *offset = frame->offset ? frame->offset : "?";
@@ -206,7 +215,8 @@ const char *processes_text(processes list)
     strings labels = {0}, hosts = {0};
     each (process, list) {
         if (process_rank(*process) < 0) {
-            *list_add(&labels) = format("%s (pid %ld)", process_name(*process), (*process)->pid);
+            *list_add(&labels) =
+                (*process)->label ? (*process)->label : format("%s (pid %ld)", process_name(*process), (*process)->pid);
             continue;
         }
         *list_add(&ranks) = process_rank(*process);
@@ -215,6 +225,7 @@ const char *processes_text(processes list)
     }
     if (!ranks.count)
         return in_words(labels, 4);
+    strings_sort(hosts);
     const char *ranked = format("%s on %s", ranks_text(ranks),
                                 hosts.count > HOSTS_NAMED ? "several hosts" : in_words(hosts, HOSTS_NAMED));
     return labels.count ? format("%s, and %s", ranked, in_words(labels, 3)) : ranked;

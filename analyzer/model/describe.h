@@ -12,6 +12,9 @@ const char *failure_text(const struct failure *failure);
 /* "cuMemAlloc_v2(dptr=0x7ffd0, bytesize=1024)" */
 const char *call_text(const struct failure *failure);
 
+/* The last few calls, oldest first: "cuLaunchKernel x3, cuEventRecord" */
+const char *calls_text(recent_calls calls, size_t most);
+
 /* "main (app)", or "libfoo.so+0x1234" */
 const char *frame_text(const struct frame *frame);
 

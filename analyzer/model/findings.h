@@ -36,12 +36,14 @@ struct dismissal {
 struct process_report {
     const struct process *process;
     const struct failure *first_failure;
+    const struct finding *cause; /* its own first error, or NULL */
     LIST(struct dismissal) dismissed;
 };
 
 struct report {
     const struct run *run;
     enum verdict verdict;
+    const struct process *first_failed; /* of a job's ranks, where the evidence says */
     findings findings;
     LIST(struct process_report) processes;
 };

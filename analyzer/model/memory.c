@@ -1,5 +1,6 @@
 #include "model/memory.h"
 
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ struct chunk {
 
 struct interned {
     struct interned *next;
+    const void *memo;
     char text[];
 };
 
@@ -92,6 +94,11 @@ const char *intern(const char *string)
     entry->next = *bucket;
     *bucket = entry;
     return entry->text;
+}
+
+const void **memo_for(const char *string)
+{
+    return &((struct interned *)(intern(string) - offsetof(struct interned, text)))->memo;
 }
 
 void *list_grow(void *items, size_t count, size_t *capacity, size_t item_size)

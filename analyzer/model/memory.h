@@ -14,6 +14,9 @@ __attribute__((format(printf, 1, 0))) char *format_list(const char *pattern, va_
 /* A lasting copy. Equal strings share one, since the ranks of a job repeat each other. NULL stays NULL. */
 const char *intern(const char *string);
 
+/* A place, at first NULL, for what has been worked out from a string. */
+const void **memo_for(const char *string);
+
 /* Frees everything. */
 void memory_release(void);
 

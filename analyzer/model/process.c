@@ -23,15 +23,14 @@ const char *current_variable(const struct process *process, const char *name)
 static const struct launcher {
     const char *rank, *size;
 } launchers[] = {
-    {"RANK", "WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    {"PMI_RANK", "PMI_SIZE"},
-    {"SLURM_PROCID", "SLURM_NTASKS"},
+    {"RANK", "WORLD_SIZE"},           {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},         {"PMIX_RANK", NULL},
+    {"SLURM_PROCID", "SLURM_NTASKS"}, {"JOB_COMPLETION_INDEX", NULL},
 };
 
 static const struct launcher *launcher_of(const struct process *process)
 {
-    for (size_t i = 0; i < COUNT(launchers); i++) {
+    for (size_t i = 0; i < COUNT(launchers) && !process->starts_ranks; i++) {
         const char *value = current_variable(process, launchers[i].rank);
         if (value && *value && strlen(value) < 10 && !value[strspn(value, "0123456789")])
             return &launchers[i];
@@ -55,12 +54,27 @@ int64_t process_world_size(const struct process *process)
 
 const char *process_name(const struct process *process)
 {
+    if (process->label)
+        return process->label;
     const char *program = base_name(process->command.count ? process->command.items[0] : process->executable);
     for (size_t i = 1; i < process->command.count; i++) {
         if (matches(process->command.items[i], "*.py *.sh") || equal(process->command.items[i - 1], "-m"))
             return format("%s %s", program, base_name(process->command.items[i]));
     }
     return program;
+}
+
+int64_t moment_us(const struct process *process, size_t order)
+{
+    size_t low = 0, high = process->moments.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (process->moments.items[middle].order <= order)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low ? process->moments.items[low - 1].us : 0;
 }
 
 bool ended_badly(const struct process *process)

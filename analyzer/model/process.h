@@ -22,6 +22,7 @@ typedef LIST(struct package) packages;
 struct library {
     const char *path, *found_at; /* never NULL: the real path, and the one that led to it */
     const char *soname, *version, *version_from, *defect;
+    const char *gone; /* "deleted" or "replaced", since it was loaded */
     const char *requester, *requested_as, *rule, *place;
     enum library_kind kind;
     bool by_dlopen, stub, compat, defines_symbol;
@@ -196,12 +197,45 @@ struct ending {
     size_t order;
 };
 
+/* A thread of a live process, looked at twice. */
+struct live_thread {
+    int64_t id;
+    const char *in_call;
+    bool stayed, moved; /* in that one call all the time; or some call returned */
+    recent_calls calls;
+};
+
+/* The machine around a container. */
+struct host_side {
+    const struct machine *machine; /* never NULL */
+    const struct library *driver;
+    const char *probe;   /* "passed" or "failed" */
+    const char *refused; /* the engine's option for a GPU, if it would not take it */
+    bool toolkit;
+    variables settings;
+    strings cdi;
+};
+
+struct shm_shortage {
+    int64_t total, free, asked;
+    struct stack stack;
+    size_t order;
+};
+
+struct moment {
+    size_t order;
+    int64_t us;
+};
+
 struct process {
     const char *file, *id, *run, *host, *executable; /* never NULL */
     const char *identity;                            /* never NULL; the images of one process share it, but not `id` */
     const char *parent;
     int64_t pid, start_ns;
     bool launched, forked, continued;
+    bool starts_ranks; /* as torchrun does, whatever rank it has inherited */
+    bool is_engine;    /* it starts a container */
+    const char *label; /* what reports call it */
     strings command;
     variables environment; /* at exec */
 
@@ -226,6 +260,16 @@ struct process {
     const struct memory_query *last_memory_query;
     size_t last_context, last_launch; /* their orders, or 0 */
 
+    const struct shm_shortage *shm;
+
+    bool is_snapshot;                  /* taken from outside, so it has no calls */
+    const char *no_probe, *no_threads; /* why attach had to do without */
+    int waited_ms;
+    LIST(struct live_thread) threads;
+    bool was_watched;
+    const struct host_side *host_side;
+
+    LIST(struct moment) moments;
     struct ending end;
     strings gaps;
     const char *damage; /* why the file could not be read to its end */
@@ -246,6 +290,10 @@ int64_t process_world_size(const struct process *process);
 
 /* "python train.py", without its options. */
 const char *process_name(const struct process *process);
+
+/* When a record was written, in microseconds since the trace began; for one without a time, when the last before it
+ * was. */
+int64_t moment_us(const struct process *process, size_t order);
 
 bool ended_badly(const struct process *process);
 

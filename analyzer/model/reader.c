@@ -62,14 +62,18 @@ static bool take_line(const char *line, size_t length, bool whole, void *context
 {
     struct parse *parse = context;
     parse->lines++;
-    if (parse->process && too_deep(line, length))
+    bool is_too_deep = too_deep(line, length);
+    if (parse->process && is_too_deep)
         parse->result.error = format("line %zu nests deeper than the limit of %d", parse->lines, NESTING_LIMIT);
     else if (too_many(parse))
         parse->result.error = "it holds more records than the limit";
     if (parse->result.error)
         return false;
 
-    json_t *record = too_deep(line, length) ? NULL : json_loadb(line, length, 0, NULL);
+    if (parse->process && read_known_library(parse->process, line, length, parse->lines))
+        return true;
+
+    json_t *record = is_too_deep ? NULL : json_loadb(line, length, 0, NULL);
     if (equal(json_string_value(json_object_get(record, "type")), "header"))
         begin_process(parse, record);
     else if (!parse->process && memmem(line, length, "\"header\"", strlen("\"header\"")) &&

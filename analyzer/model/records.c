@@ -1,181 +1,29 @@
 #include "model/records.h"
 
 #include "cudatrace/format.h"
+#include "model/fields.h"
+#include <stdlib.h>
+#include <string.h>
 
-/* Far above what the recorder writes into one array, and low enough to keep the rules' nested loops quick. */
-#define ELEMENTS_MAX 512
-
-#define each_record(element, record, key)                                                                              \
-    for (size_t index_ = 0;                                                                                            \
-         index_ < ELEMENTS_MAX && ((element) = json_array_get(json_object_get(record, key), index_)); index_++)
-
-static const char *text(const json_t *record, const char *key)
-{
-    return intern(json_string_value(json_object_get(record, key)));
-}
-
-static const char *text_or(const json_t *record, const char *key, const char *fallback)
-{
-    const char *value = text(record, key);
-    return value ? value : fallback;
-}
-
-static int64_t number_or(const json_t *record, const char *key, int64_t fallback)
-{
-    const json_t *value = json_object_get(record, key);
-    return json_is_integer(value) ? json_integer_value(value) : fallback;
-}
-
-/* For sizes and counts, which rules add and subtract. */
-static int64_t amount(const json_t *record, const char *key)
-{
-    int64_t value = number_or(record, key, 0);
-    return value < 0 ? 0 : value;
-}
-
-static int small(const json_t *record, const char *key)
-{
-    int64_t value = number_or(record, key, 0);
-    return value < -10000000 || value > 10000000 ? 0 : (int)value;
-}
-
-static bool flag(const json_t *record, const char *key)
-{
-    return json_is_true(json_object_get(record, key));
-}
-
-static strings read_strings(const json_t *record, const char *key)
-{
-    strings list = {0};
-    const json_t *element;
-    each_record (element, record, key) {
-        if (json_is_string(element))
-            *list_add(&list) = intern(json_string_value(element));
-    }
-    return list;
-}
-
-static variables read_environment(const json_t *record)
-{
-    variables list = {0};
-    const char *name;
-    json_t *value;
-    json_object_foreach (json_object_get(record, "environment"), name, value) {
-        if (json_is_string(value) && list.count < ELEMENTS_MAX)
-            *list_add(&list) = (struct variable){intern(name), intern(json_string_value(value))};
-    }
-    return list;
-}
-
-static enum library_kind read_kind(const json_t *record)
-{
-    const char *kind = json_string_value(json_object_get(record, "kind"));
-    return equal(kind, "nvidia") ? LIBRARY_NVIDIA : equal(kind, "framework") ? LIBRARY_FRAMEWORK : LIBRARY_OTHER;
-}
-
-static packages read_packages(const json_t *record, const char *key)
-{
-    packages list = {0};
-    const json_t *package;
-    each_record (package, record, key) {
-        /* A name goes into suggested commands, where it must not pass for an option. */
-        if (matches(text(package, "name"), "[A-Za-z0-9]*"))
-            *list_add(&list) = (struct package){text(package, "name"), text_or(package, "version", "?"),
-                                                text_or(package, "manager", "pip")};
-    }
-    return list;
-}
-
-static struct library *read_library(struct library *library, const json_t *record)
-{
-    const char *path = text_or(record, "path", "?");
-    *library = (struct library){
-        .path = path,
-        .found_at = text_or(record, "found_at", path),
-        .soname = text(record, "soname"),
-        .version = text(record, "version"),
-        .version_from = text(record, "version_from"),
-        .defect = text(record, "defect"),
-        .requester = text(record, "requester"),
-        .requested_as = text(record, "requested_as"),
-        .rule = text(record, "rule"),
-        .place = text(record, "place"),
-        .kind = read_kind(record),
-        .by_dlopen = flag(record, "dlopen"),
-        .stub = flag(record, "stub"),
-        .compat = flag(record, "compat"),
-        .defines_symbol = flag(record, "defines_symbol"),
-        .size = amount(record, "size"),
-        .needed_size = amount(record, "needed_size"),
-    };
-    library->packages = read_packages(record, "packages");
-    return library;
-}
-
-static const struct library *read_optional_library(const json_t *record, const char *key)
-{
-    const json_t *file = json_object_get(record, key);
-    return json_is_object(file) ? read_library(NEW(struct library), file) : NULL;
-}
-
-static struct need *read_need(struct need *need, const json_t *record)
-{
-    *need = (struct need){
-        .name = text_or(record, "name", "?"),
-        .needed_by = text_or(record, "needed_by", "the program"),
-        .kind = read_kind(record),
-        .behind_copy = flag(record, "behind_copy"),
-        .already_loaded = flag(record, "already_loaded"),
-        .needed_by_packages = read_packages(record, "needed_by_packages"),
-        .file = read_optional_library(record, "file"),
-    };
-    const json_t *copy;
-    each_record (copy, record, "copies")
-        read_library(list_add(&need->copies), copy);
-    return need;
-}
-
-static struct stack read_stack(const json_t *record)
-{
-    struct stack stack = {.python_unknown = text(record, "python_unknown")};
-    const json_t *frame;
-    each_record (frame, record, "stack") {
-        *list_add(&stack.native) =
-            (struct frame){text(frame, "module"), text(frame, "function"), text(frame, "offset"), read_kind(frame)};
-    }
-    each_record (frame, record, "python_stack") {
-        *list_add(&stack.python) =
-            (struct python_frame){text_or(frame, "file", "?"), text_or(frame, "function", "?"), amount(frame, "line")};
-    }
-    return stack;
-}
-
-static recent_calls read_calls(const json_t *record)
-{
-    recent_calls calls = {0};
-    const json_t *call;
-    each_record (call, record, "calls")
-        *list_add(&calls) =
-            (struct recent_call){text_or(call, "api", "?"), small(call, "code"), number_or(call, "times", 1)};
-    return calls;
-}
+#define MOMENT_US_MAX (1L << 50)
+#define LIBRARY_LINE_BYTES 4096
 
 static struct image *read_image(struct image *image, const json_t *record)
 {
     const json_t *target;
-    image->partial = flag(record, "partial");
+    image->partial = flag_field(record, "partial");
     each_record (target, record, "targets") {
         *list_add(&image->targets) =
             (struct code_target){text_or(target, "kind", "other"), *text_or(target, "variant", ""),
-                                 small(target, "arch"), small(target, "ptx"), small(target, "abi")};
+                                 small_field(target, "arch"), small_field(target, "ptx"), small_field(target, "abi")};
     }
     return image;
 }
 
 static struct memory_state read_memory(const json_t *record)
 {
-    return (struct memory_state){small(record, "device"), amount(record, "memory_free"),
-                                 amount(record, "memory_total")};
+    return (struct memory_state){small_field(record, "device"), amount_field(record, "memory_free"),
+                                 amount_field(record, "memory_total")};
 }
 
 static struct argument read_argument(const char *name, const json_t *value)
@@ -192,7 +40,7 @@ static struct argument read_argument(const char *name, const json_t *value)
 
 static void on_failure(struct process *process, const json_t *record, size_t order)
 {
-    int64_t id = amount(record, "id"), cause = amount(record, "cause");
+    int64_t id = amount_field(record, "id"), cause = amount_field(record, "cause");
     if (process->failures.count && id <= process->failures.items[process->failures.count - 1].id)
         return;
     struct failure *failure = list_add(&process->failures);
@@ -202,11 +50,11 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
         .count = 1,
         .api = text_or(record, "api", "?"),
         .domain = text_or(record, "domain", "?"),
-        .name = text(record, "name"),
-        .library = text(record, "library"),
-        .within = text(record, "within"),
-        .image_module = text(record, "image_module"),
-        .code = small(record, json_object_get(record, "current_code") ? "current_code" : "code"),
+        .name = text_field(record, "name"),
+        .library = text_field(record, "library"),
+        .within = text_field(record, "within"),
+        .image_module = text_field(record, "image_module"),
+        .code = small_field(record, json_object_get(record, "current_code") ? "current_code" : "code"),
         .returned_code = (int)number_or(record, "code", 0),
         .log = read_strings(record, "log"),
         .calls = read_calls(record),
@@ -224,8 +72,9 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
             *list_add(&failure->arguments) = read_argument(name, value);
     }
     each_record (value, record, "syscalls") {
-        *list_add(&failure->system_calls) = (struct system_call){text_or(value, "call", "?"), text(value, "path"),
-                                                                 small(value, "errno"), amount(value, "size")};
+        *list_add(&failure->system_calls) =
+            (struct system_call){text_or(value, "call", "?"), text_field(value, "path"), small_field(value, "errno"),
+                                 amount_field(value, "size")};
     }
     if (json_object_get(record, "image"))
         failure->image = read_image(NEW(struct image), json_object_get(record, "image"));
@@ -233,11 +82,11 @@ static void on_failure(struct process *process, const json_t *record, size_t ord
 
 static void on_update(struct process *process, const json_t *record, size_t order)
 {
-    struct failure *failure = (struct failure *)failure_by_id(process, amount(record, "id"));
+    struct failure *failure = (struct failure *)failure_by_id(process, amount_field(record, "id"));
     if (failure) {
-        failure->count = amount(record, "count");
-        failure->recovered = flag(record, "recovered");
-        failure->last_order = flag(record, "standing") ? order : failure->last_order;
+        failure->count = amount_field(record, "count");
+        failure->recovered = flag_field(record, "recovered");
+        failure->last_order = flag_field(record, "standing") ? order : failure->last_order;
     }
 }
 
@@ -250,16 +99,16 @@ static void on_load_failed(struct process *process, const json_t *record, size_t
 {
     struct failed_load *load = list_add(&process->failed_loads);
     *load = (struct failed_load){
-        .id = amount(record, "id"),
+        .id = amount_field(record, "id"),
         .name = text_or(record, "name", "?"),
-        .requester = text(record, "requester"),
-        .error = text(record, "error"),
-        .symbol = text(record, "symbol"),
-        .symbol_version = text(record, "symbol_version"),
+        .requester = text_field(record, "requester"),
+        .error = text_field(record, "error"),
+        .symbol = text_field(record, "symbol"),
+        .symbol_version = text_field(record, "symbol_version"),
         .kind = read_kind(record),
-        .gpu = flag(record, "gpu"),
-        .startup = flag(record, "startup"),
-        .unprompted = flag(record, "unprompted"),
+        .gpu = flag_field(record, "gpu"),
+        .startup = flag_field(record, "startup"),
+        .unprompted = flag_field(record, "unprompted"),
         .stack = read_stack(record),
         .order = order,
     };
@@ -276,8 +125,8 @@ static void on_load_error(struct process *process, const json_t *record, size_t 
     (void)order;
     for (size_t age = 1; age <= process->failed_loads.count && age <= ELEMENTS_MAX; age++) {
         struct failed_load *load = &process->failed_loads.items[process->failed_loads.count - age];
-        if (load->id == amount(record, "id"))
-            load->error = text(record, "error");
+        if (load->id == amount_field(record, "id"))
+            load->error = text_field(record, "error");
     }
 }
 
@@ -288,38 +137,35 @@ static void on_load_reused(struct process *process, const json_t *record, size_t
 
 static struct host_gpu read_host_gpu(const json_t *record)
 {
-    return (struct host_gpu){text(record, "name"), text(record, "uuid"), text(record, "bus"), text(record, "driver"),
-                             small(record, "minor")};
+    return (struct host_gpu){text_field(record, "name"), text_field(record, "uuid"), text_field(record, "bus"),
+                             text_field(record, "driver"), small_field(record, "minor")};
 }
 
-static void on_machine(struct process *process, const json_t *record, size_t order)
+static const struct machine *read_machine(const json_t *record, size_t order)
 {
-    /* The one made just before cuInit is what the driver saw. */
-    if (process->machine && process->machine->at_init)
-        return;
     const json_t *limits = json_object_get(record, "limits"), *element;
     struct machine *machine = NEW(struct machine);
     *machine = (struct machine){
-        .kernel_module = text(record, "kernel_module"),
-        .container = text(record, "container"),
-        .asan_library = text(record, "asan_library"),
-        .at_init = equal(text(record, "at"), "cuInit"),
-        .wsl = flag(record, "wsl"),
-        .tegra = flag(record, "tegra"),
-        .proc_visible = flag(record, "proc_visible"),
-        .sys_visible = flag(record, "sys_visible"),
-        .asan_gap_protected = flag(record, "asan_gap_protected"),
-        .seccomp = flag(record, "seccomp"),
-        .pci_devices_seen = amount(record, "pci_devices_seen"),
-        .uid = amount(record, "uid"),
-        .suspended_s = amount(record, "suspended_s"),
-        .uvm_major = amount(json_object_get(record, "majors"), "nvidia-uvm"),
-        .mig_instances = amount(record, "mig_instances"),
+        .kernel_module = text_field(record, "kernel_module"),
+        .container = text_field(record, "container"),
+        .asan_library = text_field(record, "asan_library"),
+        .at_init = equal(text_field(record, "at"), "cuInit"),
+        .wsl = flag_field(record, "wsl"),
+        .tegra = flag_field(record, "tegra"),
+        .proc_visible = flag_field(record, "proc_visible"),
+        .sys_visible = flag_field(record, "sys_visible"),
+        .asan_gap_protected = flag_field(record, "asan_gap_protected"),
+        .seccomp = flag_field(record, "seccomp"),
+        .pci_devices_seen = amount_field(record, "pci_devices_seen"),
+        .uid = amount_field(record, "uid"),
+        .suspended_s = amount_field(record, "suspended_s"),
+        .uvm_major = amount_field(json_object_get(record, "majors"), "nvidia-uvm"),
+        .mig_instances = amount_field(record, "mig_instances"),
         .packages = read_strings(record, "packages"),
         .address_space = number_or(limits, "address_space", -1),
         .address_space_hard = number_or(limits, "address_space_hard", -1),
         .locked_memory = number_or(limits, "locked_memory", -1),
-        .environment = read_environment(record),
+        .environment = read_variables(record, "environment"),
         .order = order,
     };
     each_record (element, record, "gpus")
@@ -329,34 +175,99 @@ static void on_machine(struct process *process, const json_t *record, size_t ord
     each_record (element, record, "groups")
         *list_add(&machine->groups) = json_integer_value(element);
     each_record (element, record, "nodes") {
-        *list_add(&machine->nodes) =
-            (struct device_node){text_or(element, "path", "?"), small(element, "mode"), small(element, "major"),
-                                 small(element, "errno"),       amount(element, "uid"), amount(element, "gid")};
+        *list_add(&machine->nodes) = (struct device_node){text_or(element, "path", "?"), small_field(element, "mode"),
+                                                          small_field(element, "major"), small_field(element, "errno"),
+                                                          amount_field(element, "uid"),  amount_field(element, "gid")};
     }
-    process->machine = machine;
+    return machine;
+}
+
+static void on_machine(struct process *process, const json_t *record, size_t order)
+{
+    /* The one made just before cuInit is what the driver saw. */
+    if (!process->machine || !process->machine->at_init)
+        process->machine = read_machine(record, order);
+}
+
+static void on_host(struct process *process, const json_t *record, size_t order)
+{
+    struct host_side *host = NEW(struct host_side);
+    *host = (struct host_side){
+        .machine = read_machine(record, order),
+        .driver = read_optional_library(record, "driver"),
+        .probe = text_field(record, "probe"),
+        .refused = text_field(record, "refused"),
+        .toolkit = flag_field(record, "toolkit"),
+        .settings = read_variables(record, "settings"),
+        .cdi = read_strings(record, "cdi"),
+    };
+    process->host_side = host;
+}
+
+static void on_threads(struct process *process, const json_t *record, size_t order)
+{
+    (void)order;
+    const json_t *thread;
+    process->was_watched = true;
+    process->waited_ms = small_field(record, "waited_ms");
+    process->threads.count = 0;
+    each_record (thread, record, "threads") {
+        *list_add(&process->threads) =
+            (struct live_thread){amount_field(thread, "thread"), text_field(thread, "in_call"),
+                                 flag_field(thread, "stayed"), flag_field(thread, "moved"), read_calls(thread)};
+    }
+}
+
+static void on_attached(struct process *process, const json_t *record, size_t order)
+{
+    (void)order;
+    process->no_probe = text_field(record, "no_probe");
+    process->no_threads = text_field(record, "no_threads");
+}
+
+static void on_label(struct process *process, const json_t *record, size_t order)
+{
+    (void)order;
+    process->label = text_field(record, "text");
+}
+
+static void on_engine(struct process *process, const json_t *record, size_t order)
+{
+    (void)record, (void)order;
+    process->is_engine = true;
+}
+
+static void on_shm_full(struct process *process, const json_t *record, size_t order)
+{
+    struct shm_shortage *shortage = NEW(struct shm_shortage);
+    *shortage = (struct shm_shortage){amount_field(record, "total"), amount_field(record, "free"),
+                                      amount_field(record, "asked"), read_stack(record), order};
+    process->shm = shortage;
 }
 
 static void on_init(struct process *process, const json_t *record, size_t order)
 {
     const json_t *gpu;
-    process->init_pid = amount(record, "pid");
+    process->init_pid = amount_field(record, "pid");
     process->init_order = order;
     process->init_stack = read_stack(record);
-    process->gpu_count = amount(record, "gpu_count");
+    process->gpu_count = amount_field(record, "gpu_count");
     process->gpus = (__typeof__(process->gpus)){0};
     each_record (gpu, record, "gpus") {
         *list_add(&process->gpus) = (struct gpu){
             .name = text_or(gpu, "name", "GPU"),
-            .uuid = text(gpu, "uuid"),
-            .bus = text(gpu, "bus"),
-            .arch = small(gpu, "major") * 10 + small(gpu, "minor"),
-            .compute_mode = small(gpu, "compute_mode"),
-            .memory = amount(gpu, "memory"),
-            .max_threads = amount(gpu, "max_threads_per_block"),
-            .max_block = {amount(gpu, "max_block_x"), amount(gpu, "max_block_y"), amount(gpu, "max_block_z")},
-            .max_grid = {amount(gpu, "max_grid_x"), amount(gpu, "max_grid_y"), amount(gpu, "max_grid_z")},
-            .max_shared = amount(gpu, "max_shared_memory"),
-            .max_shared_opt_in = amount(gpu, "max_shared_memory_opt_in"),
+            .uuid = text_field(gpu, "uuid"),
+            .bus = text_field(gpu, "bus"),
+            .arch = small_field(gpu, "major") * 10 + small_field(gpu, "minor"),
+            .compute_mode = small_field(gpu, "compute_mode"),
+            .memory = amount_field(gpu, "memory"),
+            .max_threads = amount_field(gpu, "max_threads_per_block"),
+            .max_block = {amount_field(gpu, "max_block_x"), amount_field(gpu, "max_block_y"),
+                          amount_field(gpu, "max_block_z")},
+            .max_grid = {amount_field(gpu, "max_grid_x"), amount_field(gpu, "max_grid_y"),
+                         amount_field(gpu, "max_grid_z")},
+            .max_shared = amount_field(gpu, "max_shared_memory"),
+            .max_shared_opt_in = amount_field(gpu, "max_shared_memory_opt_in"),
         };
     }
 }
@@ -364,7 +275,7 @@ static void on_init(struct process *process, const json_t *record, size_t order)
 static void on_driver(struct process *process, const json_t *record, size_t order)
 {
     (void)order;
-    process->driver_version = small(record, "cuda_version");
+    process->driver_version = small_field(record, "cuda_version");
 }
 
 static void on_driver_choices(struct process *process, const json_t *record, size_t order)
@@ -382,7 +293,7 @@ static void on_context(struct process *process, const json_t *record, size_t ord
 static void on_memory_query(struct process *process, const json_t *record, size_t order)
 {
     struct memory_query *query = NEW(struct memory_query);
-    *query = (struct memory_query){amount(record, "memory_free"), read_stack(record), order};
+    *query = (struct memory_query){amount_field(record, "memory_free"), read_stack(record), order};
     process->last_memory_query = query;
 }
 
@@ -400,14 +311,14 @@ static void on_log(struct process *process, const json_t *record, size_t order)
 static void on_provider(struct process *process, const json_t *record, size_t order)
 {
     (void)order;
-    *list_add(&process->providers) =
-        (struct provider){text_or(record, "module", "?"), amount(record, "traced"), amount(record, "untraced")};
+    *list_add(&process->providers) = (struct provider){text_or(record, "module", "?"), amount_field(record, "traced"),
+                                                       amount_field(record, "untraced")};
 }
 
 static void on_static_runtime(struct process *process, const json_t *record, size_t order)
 {
     *list_add(&process->static_runtimes) =
-        (struct static_runtime){text_or(record, "module", "?"), small(record, "version"), order};
+        (struct static_runtime){text_or(record, "module", "?"), small_field(record, "version"), order};
 }
 
 static void on_device_code(struct process *process, const json_t *record, size_t order)
@@ -416,28 +327,28 @@ static void on_device_code(struct process *process, const json_t *record, size_t
     const json_t *image;
     struct device_code *code = list_add(&process->device_code);
     code->module = text_or(record, "module", "?");
-    code->partial = flag(record, "partial");
+    code->partial = flag_field(record, "partial");
     each_record (image, record, "images")
         read_image(list_add(&code->images), image);
 }
 
 static void on_end(struct process *process, const json_t *record, size_t order)
 {
-    const char *how = text(record, "how");
+    const char *how = text_field(record, "how");
     /* The launcher's word is final, but the process's own record of the same signal says more. */
-    if (process->end.how == END_SIGNAL && process->end.signal == small(record, "signal"))
+    if (process->end.how == END_SIGNAL && process->end.signal == small_field(record, "signal"))
         return;
     process->end = (struct ending){
         .how = equal(how, "exit")     ? END_EXIT
                : equal(how, "signal") ? END_SIGNAL
                                       : END_EXEC,
-        .status = small(record, "status"),
-        .signal = small(record, "signal"),
-        .fault = flag(record, "fault"),
-        .address = text(record, "address"),
-        .in_call = text(record, "in_call"),
+        .status = small_field(record, "status"),
+        .signal = small_field(record, "signal"),
+        .fault = flag_field(record, "fault"),
+        .address = text_field(record, "address"),
+        .in_call = text_field(record, "in_call"),
         .mapping = read_optional_library(record, "mapping"),
-        .mapping_offset = amount(json_object_get(record, "mapping"), "offset"),
+        .mapping_offset = amount_field(json_object_get(record, "mapping"), "offset"),
         .calls = read_calls(record),
         .order = order,
     };
@@ -456,6 +367,46 @@ static void on_gap(struct process *process, const json_t *record, size_t order)
         strings_add_once(&process->gaps, text_or(record, "reason", "?"));
 }
 
+static void note_moment(struct process *process, size_t order, int64_t us)
+{
+    if (us > 0 && us < MOMENT_US_MAX)
+        *list_add(&process->moments) = (struct moment){order, us};
+}
+
+/* What follows the time in a library's line, as the recorder writes it; or NULL. */
+static const char *library_key(const char *line, size_t length, int64_t *us)
+{
+    static const char start[] = "{\"type\":\"library\",\"us\":";
+    static char key[LIBRARY_LINE_BYTES];
+    char *rest;
+    if (length >= sizeof key || length < sizeof start || memcmp(line, start, sizeof start - 1) != 0 ||
+        memchr(line, '\0', length))
+        return NULL;
+    *(char *)mempcpy(key, line, length) = '\0';
+    *us = strtoll(key + sizeof start - 1, &rest, 10);
+    return *rest == ',' && rest > key + sizeof start - 1 ? rest : NULL;
+}
+
+bool read_known_library(struct process *process, const char *line, size_t length, size_t order)
+{
+    int64_t us;
+    const char *key = library_key(line, length, &us);
+    const void **known = key ? memo_for(key) : NULL;
+    if (known && !*known) {
+        json_t *record = json_loadb(line, length, JSON_REJECT_DUPLICATES, NULL);
+        *known = record ? read_library(NEW(struct library), record) : NULL;
+        json_decref(record);
+    }
+    if (!known || !*known)
+        return false;
+    struct library *library = list_add(&process->libraries);
+    *library = *(const struct library *)*known;
+    library->order = order;
+    if (library->kind != LIBRARY_OTHER)
+        note_moment(process, order, us);
+    return true;
+}
+
 void read_record(struct process *process, const json_t *record, size_t order)
 {
 #define READER(type)                                                                                                   \
@@ -470,8 +421,11 @@ void read_record(struct process *process, const json_t *record, size_t order)
         READER(load_reused),    READER(machine),     READER(init),        READER(driver),      READER(driver_choices),
         READER(context),        READER(launch),      READER(log),         READER(provider),    READER(end),
         READER(static_runtime), READER(device_code), READER(crash_stack), READER(gap),         READER(memory_query),
+        READER(host),           READER(threads),     READER(attached),    READER(label),       READER(engine),
+        READER(shm_full),
     };
     const char *type = json_string_value(json_object_get(record, "type"));
+    note_moment(process, order, amount_field(record, "us"));
     for (size_t i = 0; i < COUNT(readers); i++) {
         if (equal(type, readers[i].type))
             readers[i].read(process, record, order);
@@ -482,14 +436,15 @@ void read_header(struct process *process, const json_t *record)
 {
     process->id = process->identity = text_or(record, "process", "?");
     process->run = text_or(record, "run", process->id);
-    process->parent = text(record, "parent");
+    process->parent = text_field(record, "parent");
     process->host = text_or(record, "host", "?");
     process->executable = text_or(record, "executable", "?");
-    process->pid = amount(record, "pid");
-    process->start_ns = amount(record, "start_ns");
-    process->launched = flag(record, "launched");
-    process->forked = flag(record, "forked");
-    process->continued = flag(record, "continued");
+    process->pid = amount_field(record, "pid");
+    process->start_ns = amount_field(record, "start_ns");
+    process->launched = flag_field(record, "launched");
+    process->forked = flag_field(record, "forked");
+    process->continued = flag_field(record, "continued");
+    process->is_snapshot = flag_field(record, "snapshot");
     process->command = read_strings(record, "command");
-    process->environment = read_environment(record);
+    process->environment = read_variables(record, "environment");
 }

@@ -7,3 +7,6 @@
 
 void read_header(struct process *process, const json_t *record);
 void read_record(struct process *process, const json_t *record, size_t order);
+
+/* The ranks of a job repeat each other's libraries, so each such line is parsed once. Returns false for any other. */
+bool read_known_library(struct process *process, const char *line, size_t length, size_t order);

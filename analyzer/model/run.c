@@ -1,6 +1,7 @@
 #include "model/run.h"
 
 #include "cudatrace/format.h"
+#include "model/jobs.h"
 #include "model/reader.h"
 
 #include <dirent.h>
@@ -21,9 +22,16 @@ static void read_file(struct run *run, const char *path, bool header_only, bool 
         *list_add(&run->unreadable) = (struct unreadable){path, result.error};
 }
 
-/* A trace may have been renamed, unless it has only just been written. */
-static processes read_headers(struct run *run, const char *directory, bool just_written)
+static void show_progress(struct selection selection, const char *step, size_t done, size_t total)
 {
+    if (selection.progress)
+        selection.progress(step, done, total);
+}
+
+/* A trace may have been renamed, unless it has only just been written. */
+static processes read_headers(struct run *run, const char *directory, struct selection selection)
+{
+    bool just_written = selection.run != NULL;
     processes headers = {0};
     struct dirent **entries;
     int count = scandir(directory, &entries, NULL, alphasort);
@@ -37,6 +45,7 @@ static processes read_headers(struct run *run, const char *directory, bool just_
         bool named_so = matches(name, TRACE_PREFIX "*.jsonl*");
         if ((named_so || !just_written) && stat(path, &status) == 0 && S_ISREG(status.st_mode))
             read_file(run, path, true, named_so, &headers);
+        show_progress(selection, "listing", i + 1, count);
         free(entries[i]);
     }
     free(entries);
@@ -51,7 +60,7 @@ static int by_run(const void *left, const void *right)
 static void read_directory(struct run *run, const char *directory, struct selection selection)
 {
     size_t known_unreadable = run->unreadable.count;
-    processes headers = read_headers(run, directory, selection.run != NULL);
+    processes headers = read_headers(run, directory, selection);
     if (selection.run) /* what cannot be read is from some other run */
         run->unreadable.count = known_unreadable;
     if (!headers.count)
@@ -63,12 +72,15 @@ static void read_directory(struct run *run, const char *directory, struct select
         newest = (*header)->start_ns > newest->start_ns ? *header : newest;
         runs += header == headers.items || by_run(header - 1, header) != 0;
     }
+    strings wanted = selection.run ? split(selection.run, "") : runs_of_job(headers, newest->run);
     each (header, headers) {
-        if (selection.all || equal((*header)->run, selection.run ? selection.run : newest->run))
+        show_progress(selection, "reading", header - headers.items, headers.count);
+        if (selection.all || sorted_strings_have(wanted, (*header)->run))
             read_file(run, (*header)->file, false, true, &run->processes);
     }
+    show_progress(selection, "reading", headers.count, headers.count);
     if (!selection.all && !selection.run)
-        run->other_runs += runs - 1;
+        run->other_runs += runs - wanted.count;
 }
 
 static int by_start(const void *left, const void *right)
@@ -84,6 +96,26 @@ static int by_identity(const void *left, const void *right)
     return order ? order : by_start(left, right);
 }
 
+/* The copy that attach made has the threads, but the process may have gone on since. */
+static bool says_more(const struct process *process, const struct process *other)
+{
+    int64_t latest = moment_us(process, SIZE_MAX), others = moment_us(other, SIZE_MAX);
+    return latest != others ? latest > others : process->was_watched;
+}
+
+static void mark_launchers(processes all)
+{
+    strings parents = {0};
+    each (process, all) {
+        if ((*process)->parent && current_variable(*process, "LOCAL_RANK"))
+            *list_add(&parents) = (*process)->parent;
+    }
+    strings_sort(parents);
+    each (process, all)
+        (*process)->starts_ranks =
+            !current_variable(*process, "LOCAL_RANK") && sorted_strings_have(parents, (*process)->identity);
+}
+
 void run_arrange(struct run *run)
 {
     processes *all = &run->processes;
@@ -94,8 +126,11 @@ void run_arrange(struct run *run)
     for (size_t i = 1, image = 1; i < all->count; i++) {
         struct process *process = all->items[i], *previous = all->items[kept - 1];
         bool same = equal(process->identity, previous->identity);
-        if (same && process->start_ns == previous->start_ns) /* one trace, given twice or beside its unpacked copy */
+        if (same && process->start_ns == previous->start_ns) { /* one trace, given twice or beside a copy */
+            all->items[kept - 1] = says_more(process, previous) ? process : previous;
+            all->items[kept - 1]->id = previous->id;
             continue;
+        }
         image = same ? image + 1 : 1;
         if (same)
             process->id = format("%s.%zu", process->identity, image);
@@ -104,6 +139,7 @@ void run_arrange(struct run *run)
         all->items[kept++] = process;
     }
     all->count = kept;
+    mark_launchers(*all);
     qsort(all->items, all->count, sizeof(void *), by_start);
 }
 

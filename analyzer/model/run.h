@@ -14,8 +14,9 @@ struct run {
 };
 
 struct selection {
-    bool all;        /* every run of a directory, not only the newest */
-    const char *run; /* or only this one */
+    bool all;                                                      /* every run of a directory, not only the newest */
+    const char *run;                                               /* or only this one */
+    void (*progress)(const char *step, size_t done, size_t total); /* may be NULL */
 };
 
 /* Reads files, directories, and "-" for standard input. */

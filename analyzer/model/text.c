@@ -29,10 +29,12 @@ bool matches(const char *string, const char *patterns)
 {
     while (string && *patterns) {
         char pattern[96];
-        size_t length = strcspn(patterns, " ");
-        snprintf(pattern, sizeof pattern, "%.*s", (int)length, patterns);
-        if (fnmatch(pattern, string, 0) == 0)
-            return true;
+        size_t length = strcspn(patterns, " "), literal = strcspn(patterns, " *?[\\");
+        if (length < sizeof pattern && strncmp(string, patterns, literal) == 0) {
+            *(char *)mempcpy(pattern, patterns, length) = '\0';
+            if (fnmatch(pattern, string, 0) == 0)
+                return true;
+        }
         patterns += length + (patterns[length] == ' ');
     }
     return false;
@@ -100,6 +102,22 @@ void strings_add_once(strings *list, const char *string)
 {
     if (!strings_have(*list, string))
         *list_add(list) = string;
+}
+
+static int by_text(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+void strings_sort(strings list)
+{
+    if (list.count)
+        qsort(list.items, list.count, sizeof *list.items, by_text);
+}
+
+bool sorted_strings_have(strings list, const char *string)
+{
+    return string && list.count && bsearch(&string, list.items, list.count, sizeof *list.items, by_text);
 }
 
 const char *byte_size(int64_t bytes)
@@ -177,4 +195,12 @@ const char *demangle(const char *name)
     const char *kept = plain ? format("%.2000s", plain) : name;
     free(plain);
     return kept;
+}
+
+void complain(const char *pattern, ...)
+{
+    va_list values;
+    va_start(values, pattern);
+    fprintf(stderr, "cudatrace: %s\n", printable(format_list(pattern, values)));
+    va_end(values);
 }

@@ -29,6 +29,8 @@ const char *in_words(strings parts, size_t most);
 
 bool strings_have(strings list, const char *string);
 void strings_add_once(strings *list, const char *string);
+void strings_sort(strings list);
+bool sorted_strings_have(strings list, const char *string);
 
 /* "1.5 GiB" */
 const char *byte_size(int64_t bytes);
@@ -41,3 +43,6 @@ const char *printable(const char *string);
 
 /* A C++ name as its author wrote it. Other names stay as they are. */
 const char *demangle(const char *name);
+
+/* Prints "cudatrace: MESSAGE" on standard error, escaped. */
+__attribute__((format(printf, 1, 2))) void complain(const char *pattern, ...);

@@ -91,18 +91,33 @@ static json_t *gpus_json(const struct process *process)
     return array;
 }
 
+static json_t *threads_json(const struct process *process)
+{
+    json_t *array = json_array();
+    each (thread, process->threads) {
+        json_t *calls = json_array();
+        each (call, thread->calls)
+            json_array_append_new(calls, string(call->api));
+        json_array_append_new(array, json_pack("{sI so sb so}", "id", (json_int_t)thread->id, "in_call",
+                                               string(thread->in_call), "stayed", thread->stayed, "calls", calls));
+    }
+    return array;
+}
+
 static json_t *process_json(const struct process_report *entry)
 {
     const struct process *process = entry->process;
     json_t *loaded = json_array();
     each (library, process->libraries)
         json_array_append_new(loaded, library_json(library));
-    return json_pack("{so sI so so so so so so so so so}", "id", string(process->id), "pid", (json_int_t)process->pid,
-                     "host", string(process->host), "rank", number_or_null(process_rank(process)), "command",
-                     array_of(process->command), "trace", string(process->file), "exit_status",
+    return json_pack("{so sI so so so so so so so so so so}", "id", string(process->id), "pid",
+                     (json_int_t)process->pid, "host", string(process->host), "rank",
+                     number_or_null(process_rank(process)), "command", array_of(process->command), "trace",
+                     string(process->file), "exit_status",
                      process->end.how == END_EXIT ? json_integer(process->end.status) : json_null(), "signal",
                      process->end.how == END_SIGNAL ? json_integer(process->end.signal) : json_null(), "first_failure",
-                     failure_json(entry->first_failure), "gpus", gpus_json(process), "libraries", loaded);
+                     failure_json(entry->first_failure), "gpus", gpus_json(process), "threads", threads_json(process),
+                     "libraries", loaded);
 }
 
 /* Written piece by piece, so that a job of many ranks never has to be in memory twice. */
@@ -116,8 +131,12 @@ static void emit(FILE *out, bool is_first, json_t *element)
 
 void render_json(FILE *out, const struct report *report)
 {
-    fprintf(out, "{\"schema\": 1, \"verdict\": \"%s\", \"other_runs\": %zu,\n \"findings\": [",
+    fprintf(out, "{\"schema\": 1, \"verdict\": \"%s\", \"other_runs\": %zu, \"first_failed\": ",
             verdict_name(report->verdict), report->run->other_runs);
+    json_t *first = string(report->first_failed ? report->first_failed->id : NULL);
+    json_dumpf(first, out, JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    json_decref(first);
+    fputs(",\n \"findings\": [", out);
     each (finding, report->findings)
         emit(out, finding == report->findings.items, finding_json(*finding));
     fputs("],\n \"processes\": [", out);

@@ -127,6 +127,11 @@ static void show_details(const struct page *page, const struct process_report *e
         line(page, BLUE, "  before it: ", NULL,
              format("%s returned %ld%s", call->api, call->code,
                     call->times > 1 ? format(", %ld times", call->times) : ""));
+    each (thread, process->threads) {
+        line(page, BLUE, format("  thread %ld: ", thread->id), NULL,
+             thread->in_call ? format("in %s", thread->in_call) : "in no CUDA call");
+        line(page, BLUE, "    before that: ", NULL, calls_text(thread->calls, SIZE_MAX));
+    }
     each (dismissal, entry->dismissed)
         line(page, BLUE, "  dismissed: ", NULL, format("%s: %s", dismissal->what, dismissal->why));
     strings frameworks = {0};

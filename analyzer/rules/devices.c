@@ -68,7 +68,10 @@ static struct finding *cgroup_device_denied(struct inquiry *inquiry)
     const struct process *process = inquiry->process;
     const struct device_node *node = refused_node(process->machine, EPERM);
     const struct system_call *refusal = failed_system_call(inquiry, "open", "/dev/nvidiactl", EPERM);
-    if (!node && !refusal)
+    /* A driver that may create nodes does so, GPU or not, and is then refused them. */
+    bool is_own_making = !count_nodes(process->machine, "/dev/nvidiactl", false) || has_no_gpu(process->machine) ||
+                         lacks_module(process->machine);
+    if ((!node && !refusal) || is_own_making)
         return NULL;
     struct finding *finding = finding_add(inquiry, "cgroup-device-denied", node ? CERTAIN : LIKELY,
                                           "the process's control group denies it the GPU");

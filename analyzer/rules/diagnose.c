@@ -5,15 +5,14 @@
 #include "rules/ranks.h"
 #include "rules/rules.h"
 
-#include <stdlib.h>
-
 #define FINDINGS_MAX 200
 
 static void (*const families[])(struct inquiry *inquiry) = {
-    explain_symbols,       explain_libraries, explain_driver,   explain_driver_mismatch,
-    explain_address_space, explain_devices,   explain_services, explain_device_code,
-    explain_memory,        explain_misuse,    explain_faults,   explain_installation,
-    explain_leftovers,     add_notes,
+    explain_symbols,       explain_libraries, explain_driver,    explain_driver_mismatch,
+    explain_address_space, explain_devices,   explain_services,  explain_device_code,
+    explain_memory,        explain_misuse,    explain_faults,    explain_installation,
+    explain_shared_memory, explain_nccl,      explain_leftovers, explain_live,
+    compare_with_host,     add_notes,
 };
 
 /* A stable sort: findings that tie keep the order of their rules. */
@@ -77,13 +76,11 @@ static void examine(struct report *report, const struct process *process, struct
     sort(inquiry.findings, happened_earlier);
     if (has_error(&inquiry) || inquiry.carried_on)
         inquiry.report->first_failure = inquiry.failure;
-    each (finding, inquiry.findings)
+    each (finding, inquiry.findings) {
+        if (!inquiry.report->cause && (*finding)->severity == ERROR)
+            inquiry.report->cause = *finding;
         merge(report, *finding);
-}
-
-static int by_string(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
+    }
 }
 
 /* The processes whose end is the run's: the command that was launched, or else those without a traced parent. */
@@ -93,12 +90,11 @@ static processes leaders(const struct run *run)
     strings identities = {allocate(run->processes.count * sizeof(char *)), run->processes.count};
     for (size_t i = 0; i < identities.count; i++)
         identities.items[i] = run->processes.items[i]->identity;
-    qsort(identities.items, identities.count, sizeof(char *), by_string);
+    strings_sort(identities);
     each (process, run->processes) {
         if ((*process)->launched)
             *list_add(&launched) = *process;
-        if (!(*process)->parent ||
-            !bsearch(&(*process)->parent, identities.items, identities.count, sizeof(char *), by_string))
+        if (!sorted_strings_have(identities, (*process)->parent))
             *list_add(&roots) = *process;
     }
     return launched.count ? launched : roots;
@@ -123,7 +119,8 @@ static void note_endings(struct report *report)
             struct finding *finding = add_run_note(report, *process, "ended-without-cuda-cause",
                                                    format("%s, with no sign of a CUDA cause", summary));
             finding->stack = (*process)->end.stack.native.count ? &(*process)->end.stack : NULL;
-        } else if ((*process)->end.how == END_UNSEEN && !(*process)->damage) {
+        } else if ((*process)->end.how == END_UNSEEN && !(*process)->damage && !(*process)->is_engine &&
+                   !(*process)->is_snapshot) {
             add_run_note(report, *process, "end-not-seen", summary);
         }
     }
@@ -163,20 +160,22 @@ static bool spoils_health(const struct finding *finding)
 struct report diagnose(const struct run *run)
 {
     struct report report = {.run = run};
-    bool used_gpu = false, started_driver = false;
+    struct inquiry whole = {run};
     each (process, run->processes) {
-        used_gpu |= (*process)->last_launch != 0;
-        started_driver |= (*process)->init_pid != 0;
+        whole.run_used_gpu |= (*process)->last_launch != 0;
+        whole.run_started_driver |= (*process)->init_pid != 0;
+        whole.run_ended_badly |= ended_badly(*process);
     }
     each (process, run->processes)
-        examine(&report, *process,
-                (struct inquiry){run, .run_used_gpu = used_gpu, .run_started_driver = started_driver});
+        examine(&report, *process, whole);
 
     fold_lost_peers(&report);
+    name_first_failure(&report);
+    compare_ranks(&report);
     bool failed = has_finding(&report, is_error);
     if (!failed)
         note_endings(&report);
-    if (!failed && !started_driver && !has_finding(&report, spoils_health))
+    if (!failed && !whole.run_started_driver && !has_finding(&report, spoils_health))
         add_run_note(&report, run->processes.items[0], "gpu-not-requested", "the program never asked for a GPU");
     note_missing_ranks(&report);
     note_unreadable(&report);

@@ -66,6 +66,16 @@ void add_notes(struct inquiry *inquiry)
 {
     trace_incomplete(inquiry);
     partly_seen(inquiry);
+    if (inquiry->process->is_engine) {
+        struct finding *note =
+            as_note(finding_add(inquiry, "container-out-of-sight", CERTAIN,
+                                "a container was started through %s, and what runs in it is not traced",
+                                base_name(inquiry->process->executable)));
+        note->spoils_health = true;
+        finding_fix(note, "see whether CUDA works in its image: cudatrace check --image IMAGE");
+        finding_fix(note, "trace it directly: cudatrace run -- docker run ..., or cudatrace attach --container NAME");
+    }
+
     const char *python = inquiry->failure ? inquiry->failure->stack.python_unknown : NULL;
     if (!python && inquiry->problems.count)
         python = inquiry->problems.items->load->stack.python_unknown;

@@ -8,3 +8,9 @@ void fold_lost_peers(struct report *report);
 
 /* Adds a note for the ranks that left no trace. */
 void note_missing_ranks(struct report *report);
+
+/* Says which rank failed first, by cause and effect, and by time only within one host. */
+void name_first_failure(struct report *report);
+
+/* Names the ranks whose driver, GPU or libraries differ from the rest. */
+void compare_ranks(struct report *report);

@@ -50,8 +50,8 @@ struct inquiry {
     bool carried_on;                /* the process used the GPU after that failure, and ended badly only later */
     const struct failure *survived; /* the first unusual failure that did no visible harm, or NULL */
     LIST(struct problem) problems;
-    bool run_started_driver;
-    bool run_used_gpu; /* some process of the run launched a kernel */
+    bool run_started_driver, run_ended_badly; /* in some process */
+    bool run_used_gpu;                        /* some process of the run launched a kernel */
     findings findings;
     struct process_report *report;
 };
@@ -71,7 +71,11 @@ void explain_memory(struct inquiry *inquiry);
 void explain_misuse(struct inquiry *inquiry);
 void explain_faults(struct inquiry *inquiry);
 void explain_installation(struct inquiry *inquiry);
+void explain_shared_memory(struct inquiry *inquiry);
+void explain_nccl(struct inquiry *inquiry);
 void explain_leftovers(struct inquiry *inquiry);
+void explain_live(struct inquiry *inquiry);
+void compare_with_host(struct inquiry *inquiry);
 void add_notes(struct inquiry *inquiry);
 
 /* Adds an error that explains the failure that matters. */

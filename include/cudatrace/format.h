@@ -17,8 +17,12 @@
 #define SETTING_RUN_ID "CUDATRACE_RUN_ID"
 #define SETTING_ARGS "CUDATRACE_ARGS"
 #define SETTING_QUIET "CUDATRACE_QUIET"
+#define SETTING_SHARED "CUDATRACE_SHARED"
+#define SETTING_KERNEL_FAULTS "CUDATRACE_KERNEL_FAULTS"
+#define SETTING_KEEP_CORES "CUDATRACE_KEEP_CORES"
 
-/* Set by `cudatrace run` to its own PID. Its child then writes a trace even if it never asks for a GPU. */
+/* Set by `cudatrace run` to its own PID. Its child then writes a trace even if it never asks for a GPU. After
+ * an equals sign, the PID is that of the command itself. */
 #define SETTING_LAUNCHER "CUDATRACE_LAUNCHER"
 
 /* The name under which `cudatrace run` starts itself again, under the shim, to execute the command. */

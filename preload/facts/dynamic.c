@@ -7,9 +7,17 @@
 /* Weak, so that the shim need not name the loader as a dependency. */
 #pragma weak _r_debug
 
+/* musl's name for the same. */
+extern struct r_debug *_dl_debug_addr __attribute__((weak));
+
+bool loader_is_glibcs(void)
+{
+    return &_r_debug != NULL;
+}
+
 struct link_map *first_link_map(void)
 {
-    return _r_debug.r_map;
+    return loader_is_glibcs() ? _r_debug.r_map : _dl_debug_addr->r_map;
 }
 
 Elf64_Dyn *dynamic_entry(const struct link_map *map, int64_t tag)

@@ -34,3 +34,5 @@ void *symbol_address(const struct link_map *map, const char *name);
 
 /* The program, which heads the loader's list. */
 struct link_map *first_link_map(void);
+
+bool loader_is_glibcs(void);

@@ -14,7 +14,8 @@ static const char allowed[] =
     "XLA_PYTHON_CLIENT_PREALLOCATE XLA_PYTHON_CLIENT_MEM_FRACTION TF_FORCE_GPU_ALLOW_GROWTH "
     "NCCL_P2P_DISABLE NCCL_SHM_DISABLE NCCL_IB_DISABLE NCCL_DEBUG "
     "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE SLURM_JOB_ID SLURM_STEP_ID SLURM_PROCID SLURM_LOCALID SLURM_NTASKS "
-    "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE PMI_RANK PMI_SIZE PBS_JOBID LSB_JOBID";
+    "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE PMI_RANK PMI_SIZE PBS_JOBID LSB_JOBID "
+    "PMIX_RANK PMIX_NAMESPACE JOB_COMPLETION_INDEX MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID";
 
 static char *snapshot[80];
 
@@ -31,7 +32,7 @@ const char *environment_find(char *const *list, const char *name)
 static bool is_allowed(const char *entry, char name[static 40])
 {
     const char *value = entry;
-    return strchr("LPVCHNATJXRWSO", *entry) && text_split(&value, "=", name, 40) && value &&
+    return strchr("LPVCHNATJXRWSOM", *entry) && text_split(&value, "=", name, 40) && value &&
            text_matches_any(allowed, name);
 }
 

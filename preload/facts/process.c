@@ -17,7 +17,7 @@
 extern void *__libc_stack_end __attribute__((weak));
 
 static struct {
-    bool forked, whole_arguments, launch_stage;
+    bool forked, whole_arguments, launch_stage, names_command;
     long launcher;
     const void *program_headers;
     char run_id[128];
@@ -64,9 +64,10 @@ void process_init(void)
 
     const char *run_id = setting(environment, SETTING_RUN_ID), *launcher = setting(environment, SETTING_LAUNCHER);
     FORMAT(self.run_id, "%s", run_id ? run_id : "");
-    self.launcher = launcher ? (long)text_decimal(launcher) : 0;
+    self.names_command = launcher && *launcher == '=';
+    self.launcher = launcher ? (long)text_decimal(launcher + self.names_command) : 0;
     trace_configure(setting(environment, SETTING_DIR), setting(environment, "TMPDIR"),
-                    switched_on(environment, SETTING_QUIET));
+                    switched_on(environment, SETTING_QUIET), switched_on(environment, SETTING_SHARED));
 }
 
 void process_after_fork(void)
@@ -105,9 +106,14 @@ bool process_is_launch_stage(void)
     return self.launch_stage;
 }
 
+static bool is_launched(void)
+{
+    return self.launcher && (self.names_command ? sys(getpid) : sys(getppid)) == self.launcher;
+}
+
 bool process_is_launched_command(void)
 {
-    return self.launcher && !self.launch_stage && sys(getppid) == self.launcher;
+    return !self.launch_stage && is_launched();
 }
 
 /* PIDs repeat over time, hosts and containers. The boot, the PID namespace and the start time make one unique. */
@@ -198,7 +204,7 @@ void process_start_trace(const struct program *program, bool continued)
     put_string("kernel", system.release);
     put_string("executable", program ? program->path : process_executable());
     command_put("command", program ? &other : &self.command);
-    put_flag("launched", self.launcher && sys(getppid) == self.launcher);
+    put_flag("launched", is_launched());
     put_flag("forked", self.forked && !program);
     put_flag("continued", continued);
     environment_put("environment", program ? program->environment : environment_snapshot_list());

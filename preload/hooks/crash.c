@@ -7,6 +7,7 @@
 #include "hooks/call_context.h"
 #include "hooks/failures.h"
 #include "hooks/load_failures.h"
+#include "hooks/shared_memory.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
 
@@ -37,7 +38,8 @@ void crash_record(const struct crash *crash)
 {
     const struct thread *thread = this_thread;
     bool loading = thread && thread->request.pending;
-    if (!(loading && load_crashed()) && !tracing_started())
+    bool lacks_shm = crash->info->si_signo == SIGBUS && shared_memory_exhausted();
+    if (!(loading && load_crashed()) && !tracing_started() && !lacks_shm)
         return;
 
     /* The essentials first, in case the rest cannot be had. */
@@ -60,6 +62,8 @@ void crash_record(const struct crash *crash)
     record_end(BUDGET_END);
     tracing_commit();
 
+    if (lacks_shm)
+        shared_memory_record();
     struct stack stack;
     stack_capture(&stack, crash->context);
     record_begin("crash_stack");

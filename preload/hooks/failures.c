@@ -1,5 +1,6 @@
 #include "hooks/failures.h"
 
+#include "facts/dynamic.h"
 #include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
@@ -228,8 +229,24 @@ static void note(void *context)
     }
 }
 
+/* NCCL's codes say little, and its last message says the rest. Reading it leaves it in place. */
+static void note_nccl_message(const struct call *call)
+{
+    const struct provider *provider = call->slot->provider;
+    if (!equal(domains[provider->domain].name, "nccl"))
+        return;
+    const char *(*last_error)(void *) = symbol_address(provider->module->map, "ncclGetLastError");
+    const char *message = last_error ? last_error(NULL) : NULL;
+    struct note *kept = message && *message ? thread_note() : NULL;
+    if (kept) {
+        kept->in_call = true;
+        memory_string(message, kept->text, sizeof kept->text);
+    }
+}
+
 void failures_note(const struct call *call)
 {
+    note_nccl_message(call);
     shim_run(note, &(struct note_request){call, driver_memory_state(call)});
 }
 

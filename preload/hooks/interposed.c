@@ -8,7 +8,7 @@
 #include "hooks/shim.h"
 
 #define INTERPOSED_NAME(name) #name,
-static const char names[INTERPOSED_COUNT][16] = {JUMPS(INTERPOSED_NAME) WRAPPERS(INTERPOSED_NAME)};
+static const char names[INTERPOSED_COUNT][20] = {JUMPS(INTERPOSED_NAME) WRAPPERS(INTERPOSED_NAME)};
 
 static void *definition_from(const struct link_map *map, const char *name)
 {

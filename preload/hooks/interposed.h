@@ -11,7 +11,8 @@
     X(execve) X(execv) X(execvp) X(execvpe) X(execl) X(execlp) X(execle) X(posix_spawn) X(posix_spawnp) \
     X(_exit) X(_Exit) X(quick_exit)
 #define WRAPPERS(X) X(dlerror) X(dladdr) X(dladdr1) \
-    X(sigaction) X(__sigaction) X(signal) X(bsd_signal) X(sysv_signal) X(__sysv_signal) X(sigset)
+    X(sigaction) X(__sigaction) X(signal) X(bsd_signal) X(sysv_signal) X(__sysv_signal) X(sigset) \
+    X(fallocate) X(fallocate64) X(posix_fallocate) X(posix_fallocate64)
 // clang-format on
 
 #ifndef __ASSEMBLER__

@@ -8,10 +8,14 @@
 #include "hooks/shim.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
+#include "trace/writer.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+/* musl lacks it, and must still be able to load the shim. */
+#pragma weak on_exit
 
 #define LISTED_ARGUMENTS_MAX 64
 
@@ -108,6 +112,26 @@ static void describe(const struct exec *exec, struct program *program, char **li
         program->environment = none;
 }
 
+/* A container gets none of its starter's environment, so whatever runs in it goes unseen. */
+static void note_container_engine(const struct program *program)
+{
+    bool starts_container = false;
+    if (!text_matches_any("docker docker-compose podman nerdctl", base_name(program->path)))
+        return;
+    for (char *const *word = program->arguments; *word; word++)
+        starts_container |= text_matches_any("run up start exec", *word);
+    if (!starts_container)
+        return;
+
+    trace_flush();
+    struct trace own = trace;
+    process_start_trace(program, false);
+    record_begin("engine");
+    record_end(BUDGET_END);
+    trace_flush();
+    trace = own;
+}
+
 static void record_exec(void *context)
 {
     const struct exec *exec = context;
@@ -128,6 +152,7 @@ static void record_exec(void *context)
         struct program program = {.path = path};
         describe(exec, &program, listed);
         load_check_program(&program);
+        note_container_engine(&program);
     }
 }
 

@@ -5,17 +5,18 @@
 #include "hooks/interposed.h"
 #include "hooks/lifetime.h"
 #include "hooks/loader.h"
+#include "hooks/queries.h"
 #include "hooks/signals.h"
 #include "hooks/tracing.h"
 #include "trace/ring.h"
 #include "trace/sys.h"
 #include "trace/text.h"
-#include "hooks/queries.h"
 
 #include <errno.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <time.h>
+#include <unistd.h>
 
 #define STACK_BYTES (512 << 10)
 #define WAIT_STEP_NS 100000000
@@ -28,7 +29,8 @@
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) |        \
      SIGNAL_BIT(SIGSYS))
 
-extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *object);
+extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *object)
+    __attribute__((weak));
 
 static enum { UNSTARTED, ACTIVE, DORMANT } state;
 static int owner, waiters;
@@ -57,7 +59,7 @@ static bool is_first_copy(void)
 bool shim_active(void)
 {
     if (state == UNSTARTED) {
-        state = is_first_copy() ? ACTIVE : DORMANT;
+        state = loader_is_glibcs() && is_first_copy() ? ACTIVE : DORMANT;
         own_pid = sys(getpid);
         if (state == ACTIVE) {
             process_init();
@@ -141,6 +143,12 @@ static void after_fork(void)
 
 __attribute__((constructor)) static void start(void)
 {
+    /* A pod's environment reaches an image of any kind. Its first process speaks for the rest. */
+    static const char foreign[] =
+        "cudatrace: this program uses musl, and NVIDIA's driver needs glibc: nothing is traced\n";
+    if (!loader_is_glibcs() && sys(getpid) == 1)
+        sys(write, STDERR_FILENO, foreign, sizeof foreign - 1);
+
     if (!shim_active())
         return;
     if (symbol_address(first_link_map(), "__gmon_start__"))

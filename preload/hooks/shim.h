@@ -10,7 +10,8 @@
 #include <link.h>
 #include <stdbool.h>
 
-/* Starts the shim if it has not started. Returns false in a second copy of the shim, which stays out of the way. */
+/* Starts the shim if it has not started. Returns false under musl and in a second copy of the shim, where it stays out
+ * of the way. */
 bool shim_active(void);
 
 /* Runs `work` under the lock. Returns false, without running it, if this thread is already inside, or if the lock does

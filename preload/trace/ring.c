@@ -11,16 +11,15 @@
 
 __thread struct thread *this_thread __attribute__((tls_model("initial-exec")));
 
-/* A circular list, entered at the record examined last. */
-static struct thread *pool;
+struct thread *thread_pool;
 
 static struct thread *abandoned(int own_tid)
 {
     long pid = sys(getpid);
-    for (int probe = 0; pool && probe < PROBES_PER_ADOPTION; probe++) {
-        pool = pool->next;
-        if (pool->tid == own_tid || sys(tgkill, pid, pool->tid, 0) == -ESRCH)
-            return pool;
+    for (int probe = 0; thread_pool && probe < PROBES_PER_ADOPTION; probe++) {
+        thread_pool = thread_pool->next;
+        if (thread_pool->tid == own_tid || sys(tgkill, pid, thread_pool->tid, 0) == -ESRCH)
+            return thread_pool;
     }
     return NULL;
 }
@@ -34,10 +33,10 @@ void thread_adopt(void)
     if (thread) {
         *thread = (struct thread){.next = thread->next};
     } else if ((thread = memory_reserve(sizeof *thread))) {
-        thread->next = pool ? pool->next : thread;
-        if (pool)
-            pool->next = thread;
-        pool = thread;
+        thread->next = thread_pool ? thread_pool->next : thread;
+        if (thread_pool)
+            thread_pool->next = thread;
+        thread_pool = thread;
     } else {
         return;
     }

@@ -1,4 +1,5 @@
-/* What the recorder keeps for each thread. The thunks write it with plain stores; only its own thread reads it. */
+/* What the recorder keeps for each thread. The thunks write it with plain stores; only its own thread reads it,
+ * and `cudatrace attach` from outside. */
 #pragma once
 
 #define RING_CALLS 32
@@ -63,6 +64,9 @@ _Static_assert(offsetof(struct thread, head) == THREAD_HEAD && offsetof(struct t
                "the thunks use these offsets");
 
 extern __thread struct thread *this_thread __attribute__((tls_model("initial-exec")));
+
+/* A circular list of all the records, entered at the one examined last. */
+extern struct thread *thread_pool;
 
 /* Sets this_thread if it is NULL. Needs the recorder's lock. It stays NULL if there is no memory. */
 void thread_adopt(void);

@@ -22,7 +22,7 @@
 struct trace trace;
 
 static struct {
-    bool quiet;
+    bool quiet, shared;
     struct stat error_stream; /* what descriptor 2 was at start-up */
     char directory[PATH_BYTES / 2], temporary[PATH_BYTES / 4];
 } settings;
@@ -32,8 +32,9 @@ static char queue[QUEUE_BYTES];
 static char frame[1 + ZSTD_COMPRESSBOUND(QUEUE_BYTES)];
 static _Alignas(64) char workspace[640 << 10];
 
-void trace_configure(const char *directory, const char *temporary_directory, bool quiet)
+void trace_configure(const char *directory, const char *temporary_directory, bool quiet, bool shared)
 {
+    settings.shared = shared;
     char start[PATH_BYTES / 2] = ".";
     if (!directory || *directory != '/')
         sys(getcwd, start, sizeof start);
@@ -135,7 +136,7 @@ static long create(void)
     if (file < 0 || sys(fstat, file, &status) < 0)
         return file;
     created_before = true;
-    sys(fchmod, file, 0600); /* whatever the umask, since every flush opens the file again */
+    sys(fchmod, file, settings.shared ? 0644 : 0600); /* whatever the umask, since every flush opens the file again */
     trace.device = status.st_dev;
     trace.inode = status.st_ino;
     char line[PATH_BYTES + 32];

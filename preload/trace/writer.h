@@ -22,7 +22,7 @@ struct trace {
 extern struct trace trace;
 
 /* Notes, at start-up, where traces go and whether to announce them. NULL means the default. */
-void trace_configure(const char *directory, const char *temporary_directory, bool quiet);
+void trace_configure(const char *directory, const char *temporary_directory, bool quiet, bool shared);
 
 /* Starts a new trace, dropping what is queued. Its file is made by the first flush. */
 void trace_start(const char *program, const char *host);

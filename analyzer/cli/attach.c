@@ -1,0 +1,214 @@
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cli/aftermath.h"
+#include "cli/cli.h"
+#include "cli/visit.h"
+#include "cudatrace/format.h"
+#include "live/children.h"
+#include "live/engine.h"
+#include "live/host.h"
+#include "live/threads.h"
+#include "model/reader.h"
+
+#define WAIT_SECONDS_MAX 3600
+
+struct request {
+    const char *directory, *form, *container, *engine;
+    double wait_seconds;
+    struct style style;
+    struct launch launch;
+};
+
+/* What is known of one process while the others are looked at. */
+struct subject {
+    const struct target *target;
+    struct watch watch;
+    bool is_watched;
+    const char *lack;
+};
+
+static const struct process *process_in(struct bytes trace)
+{
+    processes found = {0};
+    FILE *file = trace.size ? fmemopen((void *)trace.data, trace.size, "r") : NULL;
+    if (file) {
+        read_trace(file, "-", false, &found);
+        fclose(file);
+    }
+    return found.count == 1 && !found.items[0]->damage ? found.items[0] : NULL;
+}
+
+static const char *save(const struct request *request, const struct process *process, struct bytes frames,
+                        const char *more)
+{
+    char *name =
+        format(TRACE_PREFIX "attached-%.64s-%.64s-%ld", base_name(process->executable), process->host, process->pid);
+    for (char *c = name; *c; c++)
+        *c = matches(format("%c", *c), "[A-Za-z0-9._+-]") ? *c : '_';
+    const char *path = trace_save(request->launch.directory, name, frames);
+    if (path)
+        trace_append(path, more);
+    return path;
+}
+
+/* A process that holds a GPU could be harmed by a second context beside its own, so the probe then only starts the
+ * driver. */
+static strings probe_arguments(const struct target *target, const struct process *snapshot)
+{
+    const struct library *driver = loaded_library(snapshot, "libcuda.so.1");
+    strings arguments = split(driver ? driver->path : "libcuda.so.1", "");
+    return with_words(arguments, contains(target->maps, " /dev/nvidia") ? PROBE_ONLY_STARTS : NULL);
+}
+
+/* Adds the paths of the traces that it makes. Returns false if the process could not be looked at. */
+static bool record(const struct request *request, struct subject *subject, int waited_ms, bool *probed, strings *paths)
+{
+    const char *threads = subject->is_watched ? line_of(watch_end(&subject->watch, waited_ms)) : "";
+    struct bytes frames =
+        subject->watch.trace_path ? visit_for_file(subject->target, subject->watch.trace_path) : (struct bytes){0};
+    const struct process *process = process_in(frames);
+    const char *outside = "";
+    if (!process) {
+        const char *lines = visit_for_snapshot(subject->target, request->launch.run_id, &subject->lack);
+        if (!lines || !(process = process_in(frames = frame_of(lines)))) {
+            complain("cannot look at process %d: %s", subject->target->pid,
+                     lines ? "its facts came back damaged" : subject->lack);
+            return false;
+        }
+        struct visit visit =
+            *probed ? (struct visit){0}
+                    : visit_with_probe(subject->target, &request->launch, probe_arguments(subject->target, process));
+        *probed = true;
+        traces_with(visit.traces, label_line(format("the probe beside %s", process_name(process))));
+        *paths = with_list(*paths, visit.traces);
+        outside = line_of(json_pack("{ss ss* ss*}", "type", "attached", "no_probe",
+                                    visit.lack ? printable(visit.lack) : NULL, "no_threads", subject->lack));
+    }
+    const char *path = save(request, process, frames, format("%s%s", threads, outside));
+    if (path)
+        *list_add(paths) = path;
+    return path != NULL;
+}
+
+static struct run with_host_side(const struct target *target, strings paths)
+{
+    return target_shares(target, "root") ? run_load(paths, (struct selection){0})
+                                         : traces_with(paths, line_of(host_record()));
+}
+
+static int examine(const struct request *request, const struct target *root)
+{
+    targets users = gpu_users_under(root);
+    LIST(struct subject) subjects = {0};
+    bool in_call = false, probed = false, complete = true;
+    each (user, users) {
+        struct subject *subject = list_add(&subjects);
+        subject->target = user;
+        subject->is_watched = watch_begin(&subject->watch, user, &subject->lack);
+        in_call |= subject->watch.in_call;
+    }
+    int waited_ms = in_call ? (int)(request->wait_seconds * 1000) : 0;
+    nanosleep(&(struct timespec){waited_ms / 1000, waited_ms % 1000 * 1000000L}, NULL);
+
+    strings paths = {0};
+    each (subject, subjects)
+        complete &= record(request, subject, waited_ms, &probed, &paths);
+    struct run run = with_host_side(root, paths);
+    if (!run.processes.count)
+        return STATUS_USAGE;
+    if (!complete)
+        *list_add(&run.unreadable) = (struct unreadable){"a process", "it could not be looked at"};
+    int status = print_report(&run, request->form, request->style);
+    fflush(stdout);
+    show_place(&run, request->launch.directory);
+    return status;
+}
+
+static int run_beside(const struct request *request, const struct target *target)
+{
+    struct visit visit = visit_with_command(target, &request->launch);
+    if (visit.lack) {
+        complain("cannot run a command beside process %d: %s", target->pid, visit.lack);
+        return STATUS_LAUNCH_FAILED;
+    }
+    struct run run = with_host_side(target, visit.traces);
+    if (run.processes.count)
+        show_report(&run, request->launch.directory, (struct style){wants_colour(stderr), request->style.verbose});
+    else
+        complain("inconclusive: %s left no trace", request->launch.command[0]);
+    return pass_on((struct outcome){.wait_status = visit.wait_status});
+}
+
+static bool read_seconds(const char *text, double *seconds)
+{
+    char *end;
+    *seconds = strtod(text, &end);
+    if (end == text || *end || !(*seconds >= 0.001 && *seconds <= WAIT_SECONDS_MAX))
+        complain("--wait takes a number of seconds, above 0 and up to %d", WAIT_SECONDS_MAX);
+    return end != text && !*end && *seconds >= 0.001 && *seconds <= WAIT_SECONDS_MAX;
+}
+
+static int pid_from(const char *word)
+{
+    if (matches(word, "[1-9]*") && strlen(word) < 10 && !word[strspn(word, "0123456789")])
+        return (int)strtol(word, NULL, 10);
+    complain("attach needs one PID, or --container NAME");
+    return 0;
+}
+
+static int attach(int count, char **arguments)
+{
+    static const struct option options[] = {{"output", required_argument, NULL, 'o'},
+                                            {"format", required_argument, NULL, 'f'},
+                                            {"container", required_argument, NULL, 'c'},
+                                            {"engine", required_argument, NULL, 'e'},
+                                            {"wait", required_argument, NULL, 'w'},
+                                            {"verbose", no_argument, NULL, 'v'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    struct request request = {.form = "text", .wait_seconds = 5, .style = {.colour = wants_colour(stdout)}};
+    int own = 1;
+    while (own < count && !equal(arguments[own], "--"))
+        own++;
+    request.launch.command = own + 1 < count ? arguments + own + 1 : NULL;
+    int failure = request.launch.command ? STATUS_LAUNCH_FAILED : STATUS_USAGE;
+    for (int letter; (letter = next_option(&attach_command, own, arguments, ":o:vh", options, failure)) != -1;) {
+        request.directory = letter == 'o' ? optarg : request.directory;
+        request.form = letter == 'f' ? optarg : request.form;
+        request.container = letter == 'c' ? optarg : request.container;
+        request.engine = letter == 'e' ? optarg : request.engine;
+        request.style.verbose |= letter == 'v';
+        if (letter == 'w' && !read_seconds(optarg, &request.wait_seconds))
+            return failure;
+    }
+    if (!is_known_format(request.form))
+        return failure;
+
+    int pid = request.container && optind == own
+                  ? container_pid(request.container, request.engine)
+                  : pid_from(!request.container && optind + 1 == own ? arguments[optind] : NULL);
+    struct target target;
+    const char *obstacle = pid ? target_open(&target, pid) : NULL;
+    if (obstacle)
+        complain("%s", obstacle);
+    if (!pid || obstacle || !launch_prepare(&request.launch, request.directory))
+        return failure;
+    return request.launch.command ? run_beside(&request, &target) : examine(&request, &target);
+}
+
+const struct command attach_command = {
+    "attach",
+    "[-o DIR] [--format FORM] [--verbose] (PID | --container NAME) [-- COMMAND...]",
+    "Diagnoses a running process or container without stopping it, or traces a command in it.",
+    "  -o, --output DIR  where the traces go; by default the current directory\n"
+    "  --container NAME  found through docker, podman, crictl or runc\n"
+    "  --engine COMMAND  the one to ask, with any options of its own\n"
+    "  --wait SECONDS    how long a thread must stay in one call to count as stuck; by default 5\n"
+    "  --format FORM     text or json\n"
+    "  --verbose         also the stacks, the recent calls and what was dismissed\n\n"
+    "Exit status: 0 healthy, 1 failed, 2 bad usage, 3 inconclusive. With a command, as for run.\n",
+    attach,
+};

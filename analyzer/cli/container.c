@@ -1,0 +1,137 @@
+#include "cli/container.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/aftermath.h"
+#include "cli/cli.h"
+#include "live/children.h"
+#include "live/files.h"
+#include "live/host.h"
+#include "live/kit.h"
+
+/* Anyone may write to the kit, so it lies in a directory that only we can enter. */
+struct mounted_kit {
+    const char *shelter, *path;
+    int directory;
+};
+
+static bool make_kit(struct mounted_kit *kit, const char *shim)
+{
+    if (!(kit->shelter = temporary_directory()))
+        return false;
+    kit->path = format("%s/kit", kit->shelter);
+    mkdir(kit->path, 0755);
+    kit->directory = open(kit->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    fchmod(kit->directory, 0755);
+    if (kit_fill(kit->directory, shim))
+        return true;
+    remove_tree(kit->shelter);
+    return false;
+}
+
+static struct outcome run_untraced(strings command)
+{
+    return launch_and_wait(&(struct launch){.command = array_for_exec(command)});
+}
+
+/* A container's first process has no parent of ours, so the engine's exit status tells how it ended. */
+static void complete_end(const struct run *run, int wait_status)
+{
+    struct process *command = NULL;
+    each (process, run->processes)
+        command = (*process)->launched ? *process : command;
+    if (command && command->end.how == END_UNSEEN && WIFEXITED(wait_status) && WEXITSTATUS(wait_status))
+        record_ending(command, wait_status);
+}
+
+static void explain_silence(const struct mounted_kit *kit, int wait_status)
+{
+    if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == STATUS_LAUNCH_FAILED)
+        complain("the engine did not start the container. If it names the GPU, cudatrace check --image IMAGE compares "
+                 "the host's set-up; if it names %s, it runs on another machine",
+                 kit->path);
+    else
+        complain("inconclusive: the container left no trace");
+}
+
+struct outcome run_container(const struct launch *launch, const struct engine_run *run, struct style style,
+                             const struct report **report)
+{
+    struct mounted_kit kit;
+    strings command = run->is_remote ? (strings){0} : engine_run_command(run);
+    if (!command.count || !make_kit(&kit, launch->shim)) {
+        complain("%s, so the container runs untraced", run->is_remote  ? "the engine is on another machine"
+                                                       : command.count ? "that leaves no way in"
+                                                                       : "the image's command cannot be learnt");
+        return run_untraced(list_of(launch->command));
+    }
+
+    struct outcome outcome =
+        run_untraced(engine_run_with_kit(run, kit.path, launch->run_id, with_list(split("exec --", " "), command)));
+    if (run->detaches && outcome.wait_status == 0) {
+        complain("the container runs on. To read its traces: cudatrace analyze %s/" KIT_TRACES, kit.path);
+        return outcome;
+    }
+
+    struct run traces = traces_with(kit_collect(kit.directory, launch->directory), line_of(host_record()));
+    complete_end(&traces, outcome.wait_status);
+    if (traces.processes.count)
+        *report = show_report(&traces, launch->directory, style);
+    else
+        explain_silence(&kit, outcome.wait_status);
+
+    bool was_made = traces.processes.count || outcome.wait_status != W_EXITCODE(STATUS_LAUNCH_FAILED, 0);
+    if (run->removes || !was_made)
+        remove_tree(kit.shelter);
+    else
+        complain("the stopped container needs %s to start again; with --rm, nothing is left", kit.shelter);
+    return outcome;
+}
+
+/* Returns whether the engine started the container. */
+static bool try_probe(const struct launch *launch, const struct mounted_kit *kit, const struct engine_run *run,
+                      strings *paths)
+{
+    bool passed = output_of(engine_run_with_kit(run, kit->path, launch->run_id, split("probe", " ")), false);
+    *paths = kit_collect(kit->directory, launch->directory);
+    return passed || paths->count;
+}
+
+strings probe_image(const struct launch *launch, const char *image, const char *engine, strings options,
+                    bool host_works)
+{
+    strings paths = {0};
+    struct mounted_kit kit;
+    struct engine_run run;
+    engine = engine ? engine : program_on_path("docker") ? "docker" : "podman";
+    strings command = with_list(with_list(with_words(split(engine, " "), "run --rm"), options), split(image, ""));
+    if (*image == '-' || !engine_run_parse(&run, command) || run.is_remote) {
+        complain("checking an image takes docker or podman on this machine, and the image's name");
+        return paths;
+    }
+    if (!make_kit(&kit, launch->shim))
+        return paths;
+
+    /* Options that the user gives say how the GPU is passed. Otherwise it is asked for in the engine's usual way. */
+    const char *request = options.count ? NULL : run.is_podman ? "--device=nvidia.com/gpu=all" : "--gpus=all";
+    struct engine_run with_gpu = run;
+    with_gpu.options = with_words(run.options, request);
+    bool refused = !try_probe(launch, &kit, &with_gpu, &paths) && request;
+    if (refused) {
+        complain("trying again without %s", request);
+        try_probe(launch, &kit, &run, &paths);
+    }
+    remove_tree(kit.shelter);
+
+    json_t *host = host_record();
+    json_object_set_new(host, "probe", json_string(host_works ? "passed" : "failed"));
+    json_object_set_new(host, "refused", json_string(refused ? request : NULL));
+    traces_with(paths, format("%s%s", line_of(host), label_line(format("the probe in %s", image))));
+    if (!paths.count)
+        complain("the probe did not run in %s", image);
+    return paths;
+}

@@ -1,0 +1,211 @@
+#include "live/engine.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cudatrace/format.h"
+#include "live/children.h"
+#include "live/kit.h"
+#include "model/text.h"
+
+#define KIT_PLACE "/.cudatrace"
+
+/* The options that take no value, from the engine's own help, where the others have a type one space after them. */
+static strings switches_of(strings command)
+{
+    strings switches = {0}, lines = split(output_of(with_words(command, "--help"), true), "\n");
+    each (line, lines) {
+        size_t indent = strspn(*line, " ");
+        const char *text = *line + indent, *gap = strstr(text, "  ");
+        if (*text != '-' || indent > strlen("  -x, "))
+            continue;
+        strings words = split(gap ? format("%.*s", (int)(gap - text), text) : text, " ");
+        const char *last = words.items[words.count - 1];
+        each (word, words) {
+            if (**word == '-' && (*last == '-' || contains(last, "[=")))
+                *list_add(&switches) = format("%.*s", (int)strcspn(*word, ",["), *word);
+        }
+    }
+    return switches;
+}
+
+static void notice_option(struct engine_run *run, const char *name, const char *value)
+{
+    bool is_on = !matches(value, "false 0");
+    run->entrypoint = equal(name, "--entrypoint") ? value : run->entrypoint;
+    run->removes = equal(name, "--rm") ? is_on : run->removes;
+    run->detaches = matches(name, "-d --detach") ? is_on : run->detaches;
+    run->has_no_image |= equal(name, "--rootfs") && is_on;
+    run->never_pulls |= equal(name, "--pull") && equal(value, "never");
+    run->is_remote |= matches(name, "-H --host --url") && matches(value, "tcp:* ssh:* http*");
+}
+
+/* Returns the position of the first word that is no option, or no option's value. */
+static size_t skip_options(struct engine_run *run, strings words, size_t at, strings switches)
+{
+    for (; at < words.count && *words.items[at] == '-' && !equal(words.items[at], "--"); at++) {
+        for (const char *rest = words.items[at] + 1; *rest;) {
+            bool is_long = *rest == '-';
+            size_t length = is_long ? strcspn(rest, "=") : 1;
+            const char *name = format("-%.*s", (int)length, rest), *value = NULL;
+            rest += length;
+            if (*rest == '=' || (*rest && !strings_have(switches, name)))
+                value = rest + (*rest == '=');
+            else if (!strings_have(switches, name) && at + 1 < words.count)
+                value = words.items[++at];
+            notice_option(run, name, value);
+            rest = value ? "" : rest;
+        }
+    }
+    return at;
+}
+
+static strings slice(strings words, size_t from, size_t to)
+{
+    return (strings){words.items + from, to - from};
+}
+
+bool engine_run_parse(struct engine_run *run, strings command)
+{
+    size_t program = equal(base_name(command.items[0]), "sudo");
+    while (program && program < command.count && matches(command.items[program], "-E -n -H --preserve-env* *=*"))
+        program++;
+    if (program == command.count || !matches(base_name(command.items[program]), "docker podman") ||
+        !strings_have(command, "run"))
+        return false;
+
+    /* Help needs no privilege, and `docker` may be podman under another name. */
+    strings engine = slice(command, program, program + 1);
+    *run = (struct engine_run){.is_podman = contains(output_of(with_words(engine, "--version"), true), "podman"),
+                               .is_remote = matches(getenv("DOCKER_HOST"), "tcp:* ssh:*") ||
+                                            matches(getenv("CONTAINER_HOST"), "tcp:* ssh:*")};
+    size_t at = skip_options(run, command, program + 1, switches_of(engine));
+    run->engine = slice(command, 0, at);
+    at += at < command.count && equal(command.items[at], "container");
+    if (at == command.count || !equal(command.items[at++], "run"))
+        return false;
+
+    strings switches = switches_of(with_words(engine, "run"));
+    size_t image = skip_options(run, command, at, switches);
+    run->options = slice(command, at, image);
+    image += image < command.count && equal(command.items[image], "--");
+    if (image == command.count || !switches.count)
+        return false;
+    run->image = command.items[image];
+    run->arguments = slice(command, image + 1, command.count);
+    return true;
+}
+
+static strings words_of(const json_t *array)
+{
+    strings words = {0};
+    for (size_t i = 0; json_is_string(json_array_get(array, i)); i++)
+        *list_add(&words) = intern(json_string_value(json_array_get(array, i)));
+    return words;
+}
+
+static strings with_word(strings list, const char *word)
+{
+    return with_list(list, (strings){&word, 1});
+}
+
+static json_t *json_output_of(strings command)
+{
+    const char *text = output_of(command, true);
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
+static json_t *inspect_image(const struct engine_run *run)
+{
+    strings inspect = with_word(with_words(run->engine, "image inspect --"), run->image);
+    json_t *found = json_output_of(inspect);
+    if (found || run->never_pulls)
+        return found;
+    complain("pulling %s, to learn its entrypoint", run->image);
+    return output_of(with_word(with_words(run->engine, "pull --"), run->image), false) ? json_output_of(inspect) : NULL;
+}
+
+strings engine_run_command(const struct engine_run *run)
+{
+    /* An entrypoint on the command line sets the image's own command aside too. */
+    if (run->entrypoint) {
+        json_t *array = run->is_podman ? json_loads(run->entrypoint, 0, NULL) : NULL;
+        strings words = json_is_array(array) ? words_of(array) : split(*run->entrypoint ? run->entrypoint : NULL, "");
+        json_decref(array);
+        return with_list(words, run->arguments);
+    }
+    if (run->has_no_image)
+        return run->arguments;
+
+    json_t *images = inspect_image(run);
+    const json_t *settings = json_object_get(json_array_get(images, 0), "Config");
+    strings command = with_list(words_of(json_object_get(settings, "Entrypoint")),
+                                run->arguments.count ? run->arguments : words_of(json_object_get(settings, "Cmd")));
+    command.count = settings ? command.count : 0;
+    json_decref(images);
+    return command;
+}
+
+strings engine_run_with_kit(const struct engine_run *run, const char *kit, const char *run_id, strings arguments)
+{
+    strings command = with_list(with_words(run->engine, "run"), run->options);
+    *list_add(&command) =
+        format("--mount=type=bind,source=%s,target=" KIT_PLACE "%s", kit, run->is_podman ? ",relabel=shared" : "");
+    *list_add(&command) = format("--env=" SETTING_RUN_ID "=%s", run_id);
+    const char *const passed[] = {SETTING_ARGS, SETTING_KERNEL_FAULTS};
+    for (size_t i = 0; i < COUNT(passed); i++) {
+        if (getenv(passed[i]))
+            *list_add(&command) = format("--env=%s=%s", passed[i], getenv(passed[i]));
+    }
+    *list_add(&command) = "--entrypoint=" KIT_PLACE "/" KIT_START;
+    *list_add(&command) = run->image;
+    *list_add(&command) = INSIDE_OPTION;
+    return with_list(command, arguments);
+}
+
+static int ask_for_pid(strings engine, const char *name)
+{
+    const char *program = base_name(engine.items[0]);
+    bool is_runc = matches(program, "runc crun"), is_crictl = equal(program, "crictl");
+    if (is_crictl) { /* it inspects by ID alone */
+        const char *ids = output_of(with_word(with_words(engine, "ps --quiet --name"), format("^%s$", name)), true);
+        strings lines = split(ids, "\n");
+        if (lines.count > 2) {
+            complain("crictl knows %zu containers named %s: give the ID of one", lines.count - 1, name);
+            return 0;
+        }
+        name = lines.count == 2 ? lines.items[0] : name;
+    }
+    json_t *answer = json_output_of(with_word(with_words(engine, is_runc     ? "state"
+                                                                 : is_crictl ? "inspect"
+                                                                             : "container inspect"),
+                                              name));
+    const json_t *pid = is_runc     ? json_object_get(answer, "pid")
+                        : is_crictl ? json_object_get(json_object_get(answer, "info"), "pid")
+                                    : json_object_get(json_object_get(json_array_get(answer, 0), "State"), "Pid");
+    int found = !pid ? -1 : (int)json_integer_value(pid);
+    json_decref(answer);
+    if (!found)
+        complain("%s is not running; to trace its start, use: cudatrace run -- docker run ...", name);
+    return found;
+}
+
+int container_pid(const char *name, const char *engine)
+{
+    strings asked = {0}, engines = engine ? split(engine, "") : split("docker podman crictl runc", " ");
+    each (candidate, engines) {
+        if (*name == '-' || (!engine && !program_on_path(*candidate)))
+            continue;
+        int pid = ask_for_pid(split(*candidate, " "), name);
+        if (pid >= 0)
+            return pid;
+        *list_add(&asked) = *candidate;
+    }
+    if (asked.count)
+        complain("no container named %s is known to %s; root's containers may need sudo", name, in_words(asked, 4));
+    else
+        complain("%s",
+                 *name == '-' ? "that is no container's name" : "none of docker, podman, crictl and runc is installed");
+    return 0;
+}

@@ -1,0 +1,22 @@
+/* The recorder's collectors, used from outside a process. Their headers and the analyzer's have names in common, so
+ * this file takes plain types only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+struct snapshot {
+    const char *run, *id, *executable;
+    long pid;
+    char *const *arguments, *const *environment;
+    FILE *maps;
+    bool whole_arguments;
+};
+
+/* Writes a trace's lines for a process, from within its root and with its credentials. */
+void facts_write_snapshot(FILE *out, const struct snapshot *snapshot);
+
+/* Writes a host record with this machine's GPUs and driver. */
+void facts_write_host(FILE *out);
+
+bool facts_is_gpu_library(const char *path);

@@ -1,0 +1,118 @@
+#include "live/target.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "live/facts.h"
+#include "live/files.h"
+#include "model/text.h"
+
+#define USERS_MAX 64
+
+const char *target_text(const struct target *target, const char *name)
+{
+    return file_bytes(target->proc, name, 0).data;
+}
+
+static strings words_in(const struct target *target, const char *name)
+{
+    struct bytes bytes = file_bytes(target->proc, name, 0);
+    strings words = {0};
+    for (size_t at = 0; at < bytes.size; at += strlen(bytes.data + at) + 1)
+        *list_add(&words) = bytes.data + at;
+    return words;
+}
+
+const char *target_open(struct target *target, int pid)
+{
+    char executable[PATH_MAX] = "";
+    *target = (struct target){pid, open(format("/proc/%d", pid), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (target->proc < 0)
+        return format("there is no process %d here; a sidecar sees its neighbours only with shareProcessNamespace",
+                      pid);
+    if (readlinkat(target->proc, "exe", executable, sizeof executable - 1) < 0 ||
+        !(target->maps = target_text(target, "maps"))) {
+        bool is_refused = errno == EACCES || errno == EPERM;
+        close(target->proc);
+        return is_refused ? format("reading process %d takes CAP_SYS_PTRACE, or being its user: use sudo", pid)
+                          : format("process %d has ended, or is the kernel's", pid);
+    }
+    target->executable = intern(executable);
+    target->arguments = words_in(target, "cmdline");
+    target->environment = words_in(target, "environ");
+    return NULL;
+}
+
+const char *status_field(const char *status, const char *name)
+{
+    const char *key = format("\n%s:\t", name), *line = status ? strstr(status, key) : NULL;
+    return line ? format("%.*s", (int)strcspn(line + strlen(key), "\n"), line + strlen(key)) : "";
+}
+
+int64_t own_id_in(const char *status)
+{
+    const char *nested = status_field(status, "NSpid");
+    strings ids = split(*nested ? nested : status_field(status, "Pid"), "\t");
+    return strtol(ids.items[ids.count - 1], NULL, 10);
+}
+
+bool target_shares(const struct target *target, const char *link)
+{
+    struct stat theirs, ours;
+    if (stat(equal(link, "root") ? "/" : format("/proc/self/%s", link), &ours) != 0)
+        return true; /* the kernel has no such namespace */
+    return fstatat(target->proc, link, &theirs, 0) == 0 && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
+}
+
+static bool uses_gpu(const struct target *target)
+{
+    strings lines = split(target->maps, "\n");
+    each (line, lines) {
+        if (strchr(*line, '/') && facts_is_gpu_library(strchr(*line, '/')))
+            return true;
+    }
+    return false;
+}
+
+struct kinship {
+    int pid, parent;
+};
+
+targets gpu_users_under(const struct target *root)
+{
+    LIST(struct kinship) all = {0};
+    glob_t found = {0};
+    glob("/proc/[0-9]*/status", GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *status = file_bytes(AT_FDCWD, found.gl_pathv[i], 0).data;
+        *list_add(&all) = (struct kinship){(int)strtol(status_field(status, "Pid"), NULL, 10),
+                                           (int)strtol(status_field(status, "PPid"), NULL, 10)};
+    }
+    globfree(&found);
+
+    LIST(int) family = {0};
+    targets users = {0};
+    *list_add(&family) = root->pid;
+    for (size_t i = 0; i < family.count && i <= all.count && users.count < USERS_MAX; i++) {
+        each (process, all) {
+            if (process->parent == family.items[i] && process->pid != getpid())
+                *list_add(&family) = process->pid;
+        }
+        struct target member;
+        if (target_open(&member, family.items[i]))
+            continue;
+        if (uses_gpu(&member))
+            *list_add(&users) = member;
+        else
+            close(member.proc);
+    }
+    if (!users.count)
+        *list_add(&users) = *root;
+    return users;
+}

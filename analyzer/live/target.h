@@ -1,0 +1,34 @@
+/* A running process, as /proc shows it. Reading it neither stops nor signals it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "model/memory.h"
+
+struct target {
+    int pid;
+    int proc; /* its directory, which keeps a later process with the same PID from being taken for it */
+    const char *executable, *maps;
+    strings arguments, environment;
+};
+
+typedef LIST(struct target) targets;
+
+/* Returns NULL, or what stands in the way. */
+const char *target_open(struct target *target, int pid);
+
+/* One of its files in /proc, or NULL. */
+const char *target_text(const struct target *target, const char *name);
+
+/* What follows "NAME:" in the text of a status file, or "". */
+const char *status_field(const char *status, const char *name);
+
+/* The ID that a process or thread has in its own PID namespace. */
+int64_t own_id_in(const char *status);
+
+/* Whether one of its links in /proc, such as "ns/mnt" or "root", leads where ours does. */
+bool target_shares(const struct target *target, const char *link);
+
+/* The process and its descendants, as far as they have loaded a GPU library; or else the process alone. */
+targets gpu_users_under(const struct target *root);

@@ -1,0 +1,138 @@
+#include "live/threads.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "live/files.h"
+#include "model/text.h"
+
+#define THREADS_MAX 4096
+#define THREADS_RECORDED 64
+#define RING_CALLS_MAX 64
+#define DATA_BYTES_MAX (1 << 20)
+
+static uint64_t peek(const struct watch *watch, uint64_t address, size_t size)
+{
+    uint64_t value = 0;
+    return pread(watch->memory, &value, size, (off_t)address) == (ssize_t)size ? value : 0;
+}
+
+static const char *peek_text(const struct watch *watch, uint64_t address, const char *ends)
+{
+    char text[PATH_MAX] = "";
+    if (pread(watch->memory, text, sizeof text - 1, (off_t)address) <= 0 || !*text)
+        return NULL;
+    return format("%.*s", (int)strcspn(text, ends), text);
+}
+
+static const char *call_name(const struct watch *watch, uint64_t slot)
+{
+    const char *name = slot ? peek_text(watch, peek(watch, slot + watch->beacon.slot_name, sizeof slot), "\t") : NULL;
+    return name ? format("%.80s", printable(name)) : NULL;
+}
+
+static json_t *recent_calls(const struct watch *watch, uint64_t thread, uint32_t head)
+{
+    const struct beacon *beacon = &watch->beacon;
+    json_t *calls = json_array(), *last = NULL;
+    for (uint32_t at = head - beacon->ring_calls; at != head; at++) {
+        uint64_t entry = thread + beacon->thread_ring + (uint64_t)(at % beacon->ring_calls) * beacon->entry_bytes;
+        const char *name = call_name(watch, peek(watch, entry, sizeof entry));
+        int code = (int)peek(watch, entry + sizeof entry, sizeof code);
+        json_t *times = json_object_get(last, "times");
+        if (equal(name, json_string_value(json_object_get(last, "api"))) &&
+            code == json_integer_value(json_object_get(last, "code")))
+            json_integer_set(times, json_integer_value(times) + 1);
+        else if (name)
+            json_array_append_new(calls, last = json_pack("{ss si si}", "api", name, "code", code, "times", 1));
+    }
+    return calls;
+}
+
+/* The records of ended threads stay in the list until they are used again. */
+static strings living_threads(const struct target *target)
+{
+    strings ids = {0};
+    glob_t found = {0};
+    glob(format("/proc/%d/task/*/status", target->pid), GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        *list_add(&ids) = format("%ld", own_id_in(file_bytes(AT_FDCWD, found.gl_pathv[i], 0).data));
+    globfree(&found);
+    return ids;
+}
+
+static void look(struct watch *watch)
+{
+    const struct beacon *beacon = &watch->beacon;
+    strings living = living_threads(watch->target);
+    uint64_t first = peek(watch, (uintptr_t)beacon->threads, sizeof first), thread = first;
+    watch->threads = (__typeof__(watch->threads)){0};
+    for (int seen = 0; thread && seen < THREADS_MAX && (!seen || thread != first); seen++) {
+        struct thread_sample sample = {(int)peek(watch, thread + beacon->thread_tid, sizeof sample.tid),
+                                       (uint32_t)peek(watch, thread + beacon->thread_head, sizeof sample.head),
+                                       call_name(watch, peek(watch, thread + beacon->thread_current, sizeof thread))};
+        bool has_room = watch->threads.count < (sample.current ? 2 * THREADS_RECORDED : THREADS_RECORDED);
+        if ((sample.head || sample.current) && has_room && strings_have(living, format("%d", sample.tid))) {
+            sample.calls = recent_calls(watch, thread, sample.head);
+            watch->in_call |= sample.current != NULL;
+            *list_add(&watch->threads) = sample;
+        }
+        thread = peek(watch, thread + beacon->thread_next, sizeof thread);
+    }
+}
+
+static bool find_beacon(struct watch *watch, const char *mapping)
+{
+    static char data[DATA_BYTES_MAX];
+    char *rest;
+    uint64_t start = strtoull(mapping, &rest, 16), size = strtoull(rest + 1, NULL, 16) - start;
+    ssize_t count = pread(watch->memory, data, size < sizeof data ? size : sizeof data, (off_t)start);
+    const char *mark = count > 0 ? memmem(data, count, BEACON_MARK, sizeof BEACON_MARK) : NULL;
+    if (!mark || mark + sizeof watch->beacon > data + count)
+        return false;
+    memcpy(&watch->beacon, mark, sizeof watch->beacon);
+    return watch->beacon.ring_calls && watch->beacon.ring_calls <= RING_CALLS_MAX;
+}
+
+bool watch_begin(struct watch *watch, const struct target *target, const char **lack)
+{
+    if (!contains(target->maps, "/libcudatrace.so"))
+        return false;
+    *watch = (struct watch){target, openat(target->proc, "mem", O_RDONLY | O_CLOEXEC)};
+    if (watch->memory < 0) {
+        *lack = "it runs under the shim, but reading its threads takes CAP_SYS_PTRACE, or kernel.yama.ptrace_scope=0";
+        return false;
+    }
+    strings lines = split(target->maps, "\n");
+    each (line, lines) {
+        if (contains(*line, " rw-p ") && contains(*line, "/libcudatrace.so") && find_beacon(watch, *line)) {
+            watch->trace_path = peek_text(watch, (uintptr_t)watch->beacon.trace_path, "");
+            look(watch);
+            return true;
+        }
+    }
+    close(watch->memory);
+    return false;
+}
+
+json_t *watch_end(struct watch *watch, int waited_ms)
+{
+    struct watch earlier = *watch;
+    json_t *threads = json_array();
+    look(watch);
+    close(watch->memory);
+    each (now, watch->threads) {
+        bool stayed = false, moved = true;
+        each (then, earlier.threads) {
+            moved &= then->tid != now->tid || then->head != now->head;
+            stayed |= then->tid == now->tid && then->head == now->head && equal(then->current, now->current);
+        }
+        json_array_append_new(threads, json_pack("{si ss* sb sb so}", "thread", now->tid, "in_call", now->current,
+                                                 "stayed", stayed && waited_ms, "moved", moved, "calls", now->calls));
+    }
+    return json_pack("{ss si so}", "type", "threads", "waited_ms", waited_ms, "threads", threads);
+}

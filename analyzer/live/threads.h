@@ -1,0 +1,29 @@
+/* What the threads of a process under the shim are doing, read from its memory while it runs on. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cudatrace/beacon.h"
+#include "live/target.h"
+
+struct thread_sample {
+    int tid;
+    uint32_t head;       /* how many of its calls have returned */
+    const char *current; /* the call that it is in, or NULL */
+    json_t *calls;
+};
+
+struct watch {
+    const struct target *target;
+    int memory;
+    struct beacon beacon;
+    const char *trace_path; /* in its own root; NULL without a trace */
+    LIST(struct thread_sample) threads;
+    bool in_call; /* some thread is */
+};
+
+/* Takes the first look. Returns false if the process is not under the shim, or if `*lack` stands in the way. */
+bool watch_begin(struct watch *watch, const struct target *target, const char **lack);
+
+/* Takes the second, and returns a threads record. */
+json_t *watch_end(struct watch *watch, int waited_ms);

@@ -1,0 +1,130 @@
+#include "model/jobs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/describe.h"
+#include "model/text.h"
+
+#define RANKS_MAX 1000000
+
+/* One run, as a part of a job. */
+struct part {
+    const char *run, *job;
+    numbers ranks;
+    int64_t lowest_rank, start_ns;
+};
+
+typedef LIST(struct part) parts;
+
+static const char *value_of(const struct process *process, const char *name)
+{
+    const char *value = variable_value(process->environment, name);
+    return value ? value : "";
+}
+
+/* What the ranks of one job have in common. The first letter orders the kinds, the innermost launcher's first. */
+static const char *job_of(const struct process *process)
+{
+    const char *master = value_of(process, "MASTER_ADDR"), *index = strrchr(process->host, '-');
+    if (process_rank(process) < 0 || process_rank(process) >= RANKS_MAX)
+        return NULL;
+    if (*master && *value_of(process, "RANK"))
+        return format("%c %s %s %s %ld", *value_of(process, "LOCAL_RANK") ? 'a' : 'b',
+                      matches(master, "localhost 127.*") ? process->host : master, value_of(process, "MASTER_PORT"),
+                      value_of(process, "TORCHELASTIC_RUN_ID"), process_world_size(process));
+    if (*value_of(process, "PMIX_NAMESPACE"))
+        return format("c %s", value_of(process, "PMIX_NAMESPACE"));
+    if (*value_of(process, "SLURM_JOB_ID"))
+        return format("d %s %s", value_of(process, "SLURM_JOB_ID"), value_of(process, "SLURM_STEP_ID"));
+    if (*value_of(process, "JOB_COMPLETION_INDEX") && index) /* the pod's host name is JOB-INDEX */
+        return format("e %.*s", (int)(index - process->host), process->host);
+    return process_world_size(process) > 1 ? format("f %ld", process_world_size(process)) : NULL;
+}
+
+/* An ID that the user chose says what belongs together. */
+static bool is_automatic(const char *run)
+{
+    return matches(run, "run-[0-9a-f]???????????????[-]* job-[0-9]*") ||
+           (strlen(run) == 16 && !run[strspn(run, "0123456789abcdef")]);
+}
+
+static parts parts_in(processes headers)
+{
+    parts all = {0};
+    struct part *part = NULL;
+    each (header, headers) {
+        const char *job = is_automatic((*header)->run) ? job_of(*header) : NULL;
+        if (!part || !equal(part->run, (*header)->run))
+            *(part = list_add(&all)) = (struct part){(*header)->run};
+        part->start_ns = (*header)->start_ns > part->start_ns ? (*header)->start_ns : part->start_ns;
+        if (job && (!part->job || *job < *part->job))
+            *part = (struct part){part->run, job, .lowest_rank = RANKS_MAX, part->start_ns};
+        if (equal(job, part->job)) {
+            int64_t rank = *list_add(&part->ranks) = process_rank(*header);
+            part->lowest_rank = rank < part->lowest_rank ? rank : part->lowest_rank;
+        }
+    }
+    return all;
+}
+
+static int by_rank_then_newest(const void *left, const void *right)
+{
+    const struct part *a = left, *b = right;
+    return a->lowest_rank != b->lowest_rank ? (int)(a->lowest_rank - b->lowest_rank)
+                                            : (a->start_ns < b->start_ns) - (a->start_ns > b->start_ns);
+}
+
+static bool take_ranks(bool *taken, const struct part *part)
+{
+    each (rank, part->ranks) {
+        if (taken[*rank])
+            return false;
+    }
+    each (rank, part->ranks)
+        taken[*rank] = true;
+    return true;
+}
+
+/* How often the same ranks were run, counting from their newest attempt. */
+static size_t attempts_from(parts job, const struct part *newest)
+{
+    const struct part *end = newest;
+    while (end < job.items + job.count && end->lowest_rank == newest->lowest_rank)
+        end++;
+    return end - newest;
+}
+
+strings runs_of_job(processes headers, const char *newest)
+{
+    parts all = parts_in(headers), job = {0};
+    strings runs = {0};
+    const char *wanted = NULL;
+    each (part, all)
+        wanted = equal(part->run, newest) ? part->job : wanted;
+    each (part, all) {
+        if (equal(part->job, wanted))
+            *list_add(&job) = *part;
+    }
+    *list_add(&runs) = newest;
+    if (job.count < 2)
+        return runs;
+
+    qsort(job.items, job.count, sizeof *job.items, by_rank_then_newest);
+    const struct part *own = job.items;
+    while (!equal(own->run, newest))
+        own++;
+    bool *taken = allocate(RANKS_MAX);
+    size_t attempts = attempts_from(job, own);
+    take_ranks(taken, own);
+
+    /* Each rank gives its newest attempt. Only if it has made fewer than ours do clocks decide whether that is stale.
+     */
+    for (const struct part *part = job.items; part < job.items + job.count; part += attempts_from(job, part)) {
+        bool is_stale = attempts_from(job, part) < attempts && part->start_ns < own[1].start_ns / 2 + own->start_ns / 2;
+        if (!is_stale && take_ranks(taken, part))
+            *list_add(&runs) = part->run;
+    }
+    strings_sort(runs);
+    return runs;
+}
