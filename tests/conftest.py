@@ -5,11 +5,14 @@ The sandbox has a private /dev, since a driver run as root creates device nodes,
 
 import functools
 import itertools
+import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
-from harness import CLI, HAS_GPU, SHIM, TRAPS, Traced, compile_c, execute
+from containers import Engine, glibc_root, musl_root
+from harness import CLI, HAS_GPU, SHIM, SOURCES, TRAPS, Traced, compile_c, execute
 
 NO_SUCH_TRAP = 99
 HIDDEN = ["/usr/local", "/opt", "/etc/ld.so.conf.d"]
@@ -101,3 +104,35 @@ def trap(tmp_path_factory):
         return compile_c(directory / name, TRAPS / f"{name}.c", "-Wl,-rpath,$ORIGIN/plugins", *flags)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def images():
+    if os.geteuid() != 0 or HAS_GPU or not shutil.which("podman"):
+        pytest.skip("needs podman, root and a machine without a GPU")
+    with tempfile.TemporaryDirectory() as directory:  # podman wants short paths
+        engine = Engine(Path(directory))
+        root = glibc_root(engine.path / "glibc")
+        tried = engine.podman("run", "--rm", "--rootfs", root, "/bin/resident", check=False)
+        if tried.returncode:
+            pytest.skip(f"podman cannot run a container here: {tried.stderr.strip()}")
+        engine.make_image("localhost/plain", root, "ENV PATH=/bin")
+        settings = ['ENTRYPOINT ["resident", "pid"]', 'CMD ["env=LD_PRELOAD"]', "ENV LD_PRELOAD=/lib/libown.so"]
+        engine.make_image("localhost/configured", root, "ENV PATH=/bin", "USER 1234", *settings)
+        engine.make_image("localhost/musl", musl_root(engine.path / "musl"), "ENV PATH=/bin")
+        yield engine
+        engine.podman("rmi", "--all", "--force")
+        execute(["umount", "-R", engine.path / "store"])
+
+
+@pytest.fixture
+def engine(images):
+    yield images
+    images.podman("rm", "--all", "--force", "--time=0")
+    for kit in (images.path / "kits").iterdir():
+        shutil.rmtree(kit)
+
+
+@pytest.fixture(scope="session")
+def resident(tmp_path_factory):
+    return compile_c(tmp_path_factory.mktemp("resident") / "resident", SOURCES / "resident.c")

@@ -177,3 +177,20 @@ def record_fixture(traced, name):
     kept.mkdir(parents=True)
     for file in traced.files:
         shutil.copyfile(file, kept / file.name)
+
+
+def is_edited(record, layer):
+    """Of the libraries, only one is: by default the driver."""
+    return record["type"] != "library" or record.get("soname") == layer.get("soname", "libcuda.so.1")
+
+
+def edited(directory, *layers, name=None):
+    """Copies the fixture that the first layer names, with each layer's fields put into the records of their type."""
+    for file in (FIXTURES / layers[0]["base"]).iterdir():
+        records = read_records(file)
+        for layer in layers:
+            records = [
+                record | layer.get(record["type"], {}) if is_edited(record, layer) else record for record in records
+            ]
+        write_records(directory / (name or file.stem), records + layers[0].get("more", []))
+    return analyze(directory)

@@ -1,0 +1,105 @@
+"""Real containers: podman and runc, with a store of their own, and images made of this machine's glibc."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+from harness import CLI, DRIVER, PROGRAMS, SOURCES, Traced, compile_c, execute
+
+WITH_DRIVER = ["-v", f"{DRIVER}:/driver:ro", "-e", "LD_LIBRARY_PATH=/driver"]
+SETTINGS = """
+[containers]
+netns = "none"
+default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+lock_type = "file"
+tmp_dir = "{0}/tmp"
+[network]
+network_config_dir = "{0}/networks"
+"""
+STORE = '[storage]\ndriver = "vfs"\ngraphroot = "{0}/store"\nrunroot = "{0}/run"\n'
+
+
+def copy_into(root, path, name=None):
+    target = root / str(name or path).lstrip("/")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(path, target)
+
+
+def glibc_root(root):
+    """No shell, and no other tool."""
+    compile_c(root / "bin/resident", SOURCES / "resident.c")
+    compile_c(root / "lib/libown.so", "int own;")
+    copy_into(root, PROGRAMS / "sum", "bin/sum")
+    needed = execute(["ldd", PROGRAMS / "sum", CLI, DRIVER / "libcuda.so.1"]).stdout
+    for library in set(re.findall(r"(/lib\S+) \(", needed)):
+        copy_into(root, library)
+    return root
+
+
+def musl_root(root):
+    (root / "bin").mkdir(parents=True)
+    built = execute(
+        ["musl-gcc", "-D_GNU_SOURCE", "-Dstrndupa=strndup", "-o", root / "bin/resident", SOURCES / "resident.c"]
+    )
+    assert built.returncode == 0, built.stderr
+    copy_into(root, "/lib/ld-musl-x86_64.so.1")
+    return root
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+class Engine:
+    def __init__(self, path):
+        self.path = path
+        (path / "containers.conf").write_text(SETTINGS.format(path))
+        (path / "storage.conf").write_text(STORE.format(path))
+        (path / "kits").mkdir()
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": path,
+            "TMPDIR": path / "kits",
+            "CONTAINERS_CONF": path / "containers.conf",
+            "CONTAINERS_STORAGE_CONF": path / "storage.conf",
+        }
+
+    def podman(self, *arguments, check=True):
+        result = execute(["podman", *arguments], self.env)
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def make_image(self, name, root, *changes):
+        with tarfile.open(self.path / "image.tar", "w") as archive:
+            archive.add(root, ".")
+        self.podman("import", *[f"--change={change}" for change in changes], self.path / "image.tar", name)
+
+    def start(self, name, *arguments):
+        """Starts a container whose program says "ready". Returns its PID."""
+        self.podman("run", "-d", "--name", name, *arguments)
+        wait_until(lambda: "ready" in self.podman("logs", name).stdout)
+        return self.state(name)["Pid"]
+
+    def state(self, name):
+        return json.loads(self.podman("inspect", name).stdout)[0]["State"]
+
+    def cudatrace(self, directory, command, *arguments, env=None, wrapper=()):
+        result = execute([*wrapper, CLI, command, "-o", directory, *arguments], self.env | (env or {}))
+        return Traced(result, Path(directory))
+
+    def popen(self, *command):
+        env = {name: str(value) for name, value in self.env.items()}
+        return subprocess.Popen([str(word) for word in command], env=env, stdout=subprocess.PIPE, text=True)

@@ -1,0 +1,138 @@
+"""The real kubectl applies the patch, in its local mode. No cluster is run: podman plays the pod's containers."""
+
+import json
+import shutil
+
+import pytest
+from containers import WITH_DRIVER, wait_until
+from harness import CLI, DEPS, PROGRAMS, ROOT, cudatrace, execute
+
+KUBECTL = DEPS / "kubectl/bin/kubectl"
+GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+PROXY = {"name": "proxy", "image": "proxy"}
+TRAINER = {"name": "trainer", "image": "plain", "command": ["sum"], "args": ["$(X)"]} | GPU
+
+
+def workload(kind, *containers, **more):
+    specification = {"containers": list(containers), **more}
+    if kind != "Pod":
+        specification = {"template": {"spec": specification}}
+    if kind == "CronJob":
+        specification = {"jobTemplate": {"spec": specification}}
+    version = {"Pod": "v1", "Job": "batch/v1", "CronJob": "batch/v1"}.get(kind, "apps/v1")
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": "app"}, "spec": specification}
+
+
+def patched(original, *options):
+    patch = cudatrace("kube", "--image", "tools", *options, input=json.dumps(original))
+    assert patch.returncode == 0, patch.stderr
+    command = [KUBECTL, "patch", "--local", "-f", "-", "-o", "json", "-p", patch.stdout]
+    result = execute(command, {"KUBECONFIG": "/dev/null"}, input=json.dumps(original))
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def pod_of(specification):
+    while "containers" not in specification:
+        specification = next(specification[key] for key in ("spec", "template", "jobTemplate") if key in specification)
+    return specification
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"])
+def test_patch_wraps_the_gpu_container_and_keeps_the_rest(kind):
+    own = {"volumes": [{"name": "data", "emptyDir": {}}], "initContainers": [{"name": "fetch", "image": "fetch"}]}
+    once = patched(workload(kind, PROXY, TRAINER, **own))
+    pod = pod_of(once)
+    proxy, trainer = pod["containers"]
+    assert proxy == PROXY
+    assert (trainer["command"][:2], trainer["command"][-2:]) == (["/.cudatrace/start", "run"], ["--", "sum"])
+    assert (trainer["args"], trainer["resources"]) == (["$(X)"], GPU["resources"])
+    assert {container["name"] for container in pod["initContainers"]} == {"cudatrace", "cudatrace-traces", "fetch"}
+    assert {volume["name"] for volume in pod["volumes"]} == {"cudatrace", "data"}
+    assert patched(once) == once
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "kept"),
+    [([], [], ""), ([{"name": "LD_PRELOAD", "value": "a.so"}], [], ":a.so"), ([], ["--preload", "b.so"], ":b.so")],
+)
+def test_container_without_a_command_keeps_its_entrypoint(env, options, kept):
+    [container] = pod_of(patched(workload("Job", PROXY | {"env": env}), *options))["containers"]
+    assert "command" not in container
+    assert {"name": "LD_PRELOAD", "value": f"/.cudatrace/libcudatrace.so{kept}"} in container["env"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "says"),
+    [
+        ("kind: Pod", [], "kubectl patch --local"),
+        ('{"kind": "Service", "spec": {}}', [], "not one workload"),
+        (json.dumps(workload("Pod", PROXY)), ["--container", "app"], "there is proxy"),
+        (json.dumps(workload("Pod", PROXY | {"env": [{"name": "LD_PRELOAD", "valueFrom": {}}]})), [], "from elsewhere"),
+    ],
+)
+def test_workload_that_cannot_be_patched(text, options, says):
+    result = cudatrace("kube", "--image", "tools", *options, input=text)
+    assert (result.returncode, result.stdout) == (2, "") and says in result.stderr
+
+
+@pytest.fixture
+def play(engine, tmp_path):
+    """Runs one container of a pod as the kubelet would, with the image of the project's Containerfile."""
+    build = ["build", "--network=none", "--pull-never", "--build-arg=BASE=localhost/plain", "--tag=tools", ROOT]
+    engine.podman(*build)
+    (tmp_path / "volume").mkdir()
+    (tmp_path / "log").touch()
+    (tmp_path / "volume").chmod(0o777)
+    (tmp_path / "log").chmod(0o666)
+
+    def run(container, *options):
+        options += ("-v", f"{tmp_path}/volume:/.cudatrace", "-v", f"{tmp_path}/log:/dev/termination-log", "--read-only")
+        options += tuple(f"--env={variable['name']}={variable['value']}" for variable in container.get("env", []))
+        options += (f"--entrypoint={json.dumps(container['command'])}",) if "command" in container else ()
+        options += (f"--workdir={container.get('workingDir', '/')}", f"--name={container['name']}", "--replace")
+        return engine.podman("run", *options, container["image"], *container.get("args", []), check=False)
+
+    return run
+
+
+def test_crash_loop_is_explained_and_its_traces_can_be_read(engine, play, tmp_path):
+    pod = pod_of(patched(workload("Deployment", TRAINER | {"args": []})))
+    supplier, keeper = pod["initContainers"]
+    assert play(supplier).returncode == 0
+    flood = tmp_path / "volume/traces/cudatrace-old.jsonl.zst"
+    flood.write_bytes(bytes(65 << 20))
+    assert play(keeper, "--detach").returncode == 0
+    wait_until(lambda: not flood.exists())
+
+    for _ in range(2):
+        (tmp_path / "log").write_text("")
+        assert play(pod["containers"][0], "--user=1234", *WITH_DRIVER).returncode == 1
+        assert (tmp_path / "log").read_text().startswith("error[no-gpu-on-machine]")
+    read = engine.podman("exec", "cudatrace-traces", "cudatrace", "analyze", check=False)
+    assert read.stdout.startswith("error[no-gpu-on-machine]") and "newest of 2 runs" in read.stderr
+    engine.podman("stop", "cudatrace-traces")
+    assert engine.state("cudatrace-traces")["ExitCode"] == 0
+
+
+def test_injection_through_the_environment(play, tmp_path):
+    native = {"name": "native", "image": "configured", "args": ["call=cuInit"]}
+    musl = {"name": "musl", "image": "musl", "args": ["resident", "load=absent.so", "shm=try", "exit=7"]}
+    pod = pod_of(patched(workload("Job", native, musl)))
+    play(pod["initContainers"][0])
+    assert play(pod["containers"][0], *WITH_DRIVER).stdout == "pid 1\n"
+    assert cudatrace("analyze", tmp_path / "volume/traces").stdout.startswith("error[no-gpu-on-machine]")
+    result = play(pod["containers"][1])
+    assert (result.returncode, result.stdout) == (7, "0\n") and "uses musl" in result.stderr
+
+
+@pytest.mark.parametrize("own", ["", "the program's own words", "x" * 4000])
+def test_termination_log_fits_and_keeps_the_programs_message(box, own):
+    log = box.path / "log"
+    log.write_text(own)
+    program = box.path / ("é" * 120) / ("é" * 120)
+    program.parent.mkdir()
+    shutil.copy(PROGRAMS / "sum", program)
+    box.execute([CLI, "run", "--termination-log", log, program])
+    assert log.read_text().startswith("error[driver-not-found]") and log.read_text().endswith(own)
+    assert log.stat().st_size <= 4096
