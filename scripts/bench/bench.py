@@ -66,6 +66,12 @@ def without_gpu(traces: Path) -> None:
     show("resident, for each further thread", plain, traced, "KiB")
 
 
+def pin(pid: int, processor: int) -> None:
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        if thread.name == str(pid) or (thread / "comm").read_text().startswith("pt_autograd"):
+            os.sched_setaffinity(int(thread.name), {processor})
+
+
 def take_turns(workers: dict[str, tuple[Command, Path | None]], turns: int) -> dict[str, list[float]]:
     """Starts the workers together and lets them measure in turn. Returns each one's median of each figure."""
     started = {
@@ -80,7 +86,7 @@ def take_turns(workers: dict[str, tuple[Command, Path | None]], turns: int) -> d
         for name, worker in list(started.items())[:: 1 if turn % 2 else -1]:
             assert worker.stdin and worker.stdout
             if turn == 1:  # processors differ too
-                os.sched_setaffinity(worker.pid, {processor})
+                pin(worker.pid, processor)
             print(file=worker.stdin, flush=True)
             while (line := worker.stdout.readline()).startswith("====="):
                 pass
@@ -99,13 +105,18 @@ def find_cupti() -> str | None:
 
 def compare_tools(command: Command, figures: Sequence[tuple[str, bool]], traces: Path, pairs: int) -> None:
     """Processes differ from each other by more than the shim costs, so each pair is a fresh pair of processes."""
-    tools: dict[str, tuple[Command, Path | None]] = {"cudatrace": (command, traces), "untraced again": (command, None)}
+    tools: dict[str, tuple[Command, Path | None]] = {
+        "cudatrace": (command, traces),
+        "untraced again": (command, None),
+        "--kernel-faults": (["env", "CUDATRACE_KERNEL_FAULTS=1", *command], traces),
+        "CUDA_LAUNCH_BLOCKING": (["env", "CUDA_LAUNCH_BLOCKING=1", *command], None),
+    }
     heavy: dict[str, tuple[Command, Path | None]] = {}
     if cupti := find_cupti():
         heavy["CUPTI callbacks"] = ([*command, cupti], None)
     if shutil.which("compute-sanitizer"):
         heavy["compute-sanitizer"] = (["compute-sanitizer", *command], None)
-    for group, count, turns in ((tools, pairs, 20), (heavy, 2, 5)):
+    for group, count, turns in ((tools, pairs, 20), (heavy, 2, 3)):
         runs = [take_turns({"untraced": (command, None)} | group, turns) for _ in range(count)]
         for index, (figure, relative) in enumerate(figures):
             for tool in group:
@@ -146,10 +157,14 @@ def main() -> None:
         traces, training = Path(scratch), ROOT / "tests/fixtures/healthy-pytorch"
         without_gpu(traces)
         if HAS_GPU:
-            compare_tools([PROGRAMS / "bench-gpu"], [("cudaGetDevice", False), ("empty launch", True)], traces, pairs)
+            figures = [("cudaGetDevice", False), ("empty launch", True), ("the same, in one process", False)]
+            compare_tools([PROGRAMS / "bench-gpu"], figures, traces, 2 * pairs)
         if HAS_GPU and importlib.util.find_spec("torch"):
             compare_tools(
-                [sys.executable, ROOT / "scripts/bench/torch_worker.py"], [("PyTorch add_", True)], traces, pairs
+                [sys.executable, ROOT / "scripts/bench/torch_worker.py"],
+                [("PyTorch add_", True), ("training step", True)],
+                traces,
+                pairs,
             )
             first_kernel(traces, pairs)
             training = traces / "training"

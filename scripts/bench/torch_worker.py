@@ -1,9 +1,14 @@
-"""Times a small eager operation in PyTorch: for each line of input, prints its ns. Arguments are as for gpu.cu."""
+"""For each line of input, prints the ns of a small eager operation and of a training step.
+
+Arguments are as for gpu.cu.
+"""
 
 import ctypes
 import importlib
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 
 def subscribe(path: str) -> None:
@@ -15,11 +20,34 @@ def subscribe(path: str) -> None:
         sys.exit(f"CUPTI refused: {statuses}")
 
 
+def training_step(torch: Any) -> Callable[[], int]:
+    """Of a small transformer, in mixed precision."""
+    layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda")
+    encoder = torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
+    model = torch.nn.Sequential(torch.nn.Embedding(8192, 512), encoder, torch.nn.Linear(512, 8192)).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    tokens = torch.randint(8192, (32, 256), device="cuda")
+
+    def step() -> int:
+        start = time.perf_counter_ns()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.cuda.synchronize()
+        return time.perf_counter_ns() - start
+
+    return step
+
+
 def main() -> None:
     torch = importlib.import_module("torch")
     if sys.argv[1:]:
         subscribe(sys.argv[1])
     values = torch.ones(16, device="cuda")
+    step = training_step(torch)
+    step()
     for _ in sys.stdin:
         rounds = []
         for _round in range(5):
@@ -28,7 +56,7 @@ def main() -> None:
             for _call in range(200):
                 values.add_(1)
             rounds.append((time.perf_counter_ns() - start) / 200)
-        print(min(rounds), flush=True)
+        print(min(rounds), min(step(), step()), flush=True)
 
 
 if __name__ == "__main__":
