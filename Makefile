@@ -48,7 +48,7 @@ all: build/libcudatrace.so build/cudatrace
 build/preload/%.o: preload/% | .deps/build.ready
 	@mkdir -p $(@D)
 	@echo "  CC $<"
-	@$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+	@$(CC) $(SHIM_FLAGS) $(WARNINGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 build/preload/hooks/tables.c.o: $(wildcard preload/tables/*.tsv)
 
 build/libunwind.a: .deps/build.ready
@@ -64,7 +64,7 @@ build/libcudatrace.so: $(SHIM_OBJECTS) build/libunwind.a preload/exports.map
 build/analyzer/%.o: analyzer/% | .deps/build.ready
 	@mkdir -p $(@D)
 	@echo "  CC $<"
-	@$(CC) $(CLI_FLAGS) $(OLD_GLIBC) $(WARNINGS) $(CFLAGS) -MMD -c -o $@ $<
+	@$(CC) $(CLI_FLAGS) $(OLD_GLIBC) $(WARNINGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 build/analyzer/cli/explain.c.o: docs/diagnoses.md
 

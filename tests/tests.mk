@@ -26,7 +26,7 @@ $(SUMS): $(PROGRAMS)/%: tests/programs/sum.cu | .deps/demo.ready
 
 $(PROGRAMS)/%: tests/programs/%.cu | .deps/demo.ready
 	@mkdir -p $(@D)
-	$(NVCC) $(EVERY_GPU) -o $@ $<
+	$(NVCC) -g $(EVERY_GPU) -o $@ $<
 
 $(PROGRAMS)/%.fatbin: tests/programs/sum.cu | .deps/demo.ready
 	@mkdir -p $(@D)
@@ -57,13 +57,13 @@ $(PROGRAMS)/deny-socket: tests/programs/deny_socket.c
 	$(CC) -o $@ $<
 .SECONDARY:
 
-GPU_PROGRAMS = $(SUMS) $(addprefix $(PROGRAMS)/,sum-ptx-shared11 sum-ptx-shared12 sum-ptx-static11 sum-static11 sum-shared12 misuse \
+GPU_PROGRAMS = $(SUMS) $(addprefix $(PROGRAMS)/,sum-ptx-shared11 sum-ptx-shared12 sum-ptx-static11 sum-static11 sum-shared12 misuse streams \
                stub.so deny-socket compat/libcuda.so.1)
 TEST_PROGRAMS = $(addprefix $(PROGRAMS)/,sum sum-asan sum-static-asan mixed.fatbin sum.cubin sum.ptx)
 
 # The suites link the analyzer, and the parts of the recorder that are plain functions.
 UNIT_FLAGS = $(COMMON) -g -fsanitize=address,undefined -fno-sanitize-recover=all
-RECORDER_UNITS = $(addprefix preload/,facts/command.c facts/elf_file.c facts/fatbin.c facts/files.c facts/source.c \
+RECORDER_UNITS = $(addprefix preload/,facts/command.c facts/elf_file.c facts/fatbin.c facts/files.c facts/gpu_core.c facts/source.c \
                  hooks/tables.c trace/record.c trace/sys.c trace/text.c)
 ANALYZER_UNITS = $(filter-out analyzer/cli/% analyzer/live/%,$(CLI_SOURCES))
 HEADERS = $(wildcard include/*/*.h analyzer/*/*.h preload/*/*.h tests/*/*.h tests/*/*/*.h)

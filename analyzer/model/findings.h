@@ -21,10 +21,11 @@ struct finding {
     strings evidence;
     LIST(struct fix) fixes;
     processes processes;
-    const struct stack *stack; /* shown in full, where no rule could say more */
-    size_t order;              /* of the event that it explains, in its first process */
-    bool lost_a_peer;          /* it may only follow from another process's fault */
-    bool spoils_health;        /* a note or warning that keeps the verdict from being healthy */
+    const struct stack *launch; /* of the kernel that faulted */
+    const struct stack *stack;  /* shown in full, where no rule could say more */
+    size_t order;               /* of the event that it explains, in its first process */
+    bool lost_a_peer;           /* it may only follow from another process's fault */
+    bool spoils_health;         /* a note or warning that keeps the verdict from being healthy */
 };
 typedef LIST(struct finding *) findings;
 

@@ -112,7 +112,7 @@ struct memory_state {
 struct failure {
     int64_t id, cause_id, count;
     const char *api, *domain; /* never NULL */
-    const char *name, *library, *within, *image_module;
+    const char *name, *library, *within, *image_module, *kernel;
     int code, returned_code; /* in CUDA's present numbering (0 for other libraries), and as the program saw it */
     bool recovered;
     LIST(struct argument) arguments;
@@ -222,6 +222,32 @@ struct shm_shortage {
     size_t order;
 };
 
+/* Launches that were not known to have finished when a kernel faulted. Equal ones are counted together. */
+struct suspect {
+    int stream;
+    const char *kernel, *library;
+    bool is_graph, captured;
+    int64_t grid[3], block[3], times;
+    struct stack site;
+};
+
+struct pending_stream {
+    int number;
+    const char *handle; /* never NULL */
+    int64_t launches;
+    bool overflowed;
+};
+
+/* What the GPU's core dump said. */
+struct gpu_core {
+    const char *dumps; /* "on", "own" for the user's settings, or "unsupported" */
+    const char *file, *kernel, *function;
+    bool read;
+    int exception, threads;
+    int64_t grid[3], block[3], block_index[3], first_thread[3], last_thread[3];
+    size_t order;
+};
+
 struct moment {
     size_t order;
     int64_t us;
@@ -260,6 +286,11 @@ struct process {
     const struct memory_query *last_memory_query;
     size_t last_context, last_launch; /* their orders, or 0 */
 
+    bool has_suspects; /* if only an empty list */
+    int64_t untracked_launches;
+    LIST(struct suspect) suspects;
+    LIST(struct pending_stream) pending_streams;
+    const struct gpu_core *core;
     const struct shm_shortage *shm;
 
     bool is_snapshot;                  /* taken from outside, so it has no calls */

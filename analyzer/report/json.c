@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include "model/describe.h"
+#include "model/kernels.h"
 
 #include <jansson.h>
 
@@ -41,24 +42,65 @@ static json_t *finding_json(const struct finding *finding)
                      "fixes", fixes);
 }
 
+static json_t *native_json(const struct stack *stack)
+{
+    json_t *frames = json_array();
+    each (frame, stack->native)
+        json_array_append_new(frames, json_pack("{so so so sn sn}", "module", string(frame->module), "function",
+                                                string(demangle(frame->function)), "offset", string(frame->offset),
+                                                "file", "line"));
+    return frames;
+}
+
+static json_t *python_json(const struct stack *stack)
+{
+    json_t *frames = json_array();
+    each (frame, stack->python)
+        json_array_append_new(frames, json_pack("{so so sI}", "file", string(frame->file), "function",
+                                                string(frame->function), "line", (json_int_t)frame->line));
+    return frames;
+}
+
+static json_t *triple_json(const int64_t values[3], bool is_known)
+{
+    return is_known ? json_pack("[III]", (json_int_t)values[0], (json_int_t)values[1], (json_int_t)values[2])
+                    : json_null();
+}
+
+static json_t *kernel_fault_json(const struct process *process)
+{
+    const struct gpu_core *core = process->core ? process->core : NEW(struct gpu_core);
+    if (!process->has_suspects)
+        return json_null();
+    json_t *suspects = json_array();
+    each (suspect, process->suspects) {
+        json_array_append_new(suspects,
+                              json_pack("{so so so so so sI sb sb so so}", "kernel", string(demangle(suspect->kernel)),
+                                        "stream", string(stream_text(process, suspect->stream)), "grid",
+                                        triple_json(suspect->grid, !suspect->is_graph), "block",
+                                        triple_json(suspect->block, !suspect->is_graph), "library",
+                                        string(suspect->library), "times", (json_int_t)suspect->times, "graph",
+                                        suspect->is_graph, "captured", suspect->captured, "stack",
+                                        native_json(&suspect->site), "python_stack", python_json(&suspect->site)));
+    }
+    return json_pack("{so so so so so so}", "kernel", string(demangle(core->kernel)), "kind",
+                     string(exception_text(core->exception)), "block_index",
+                     triple_json(core->block_index, core->threads), "first_thread",
+                     triple_json(core->first_thread, core->threads), "last_thread",
+                     triple_json(core->last_thread, core->threads), "suspects", suspects);
+}
+
 static json_t *failure_json(const struct failure *failure)
 {
     if (!failure)
         return json_null();
-    json_t *native = json_array(), *python = json_array(), *arguments = json_object();
-    each (frame, failure->stack.native)
-        json_array_append_new(native, json_pack("{so so so sn sn}", "module", string(frame->module), "function",
-                                                string(demangle(frame->function)), "offset", string(frame->offset),
-                                                "file", "line"));
-    each (frame, failure->stack.python)
-        json_array_append_new(python, json_pack("{so so sI}", "file", string(frame->file), "function",
-                                                string(frame->function), "line", (json_int_t)frame->line));
+    json_t *arguments = json_object();
     each (argument, failure->arguments)
         json_object_set_new(arguments, argument->name, string(argument->text));
     return json_pack("{so so si so so so sI so so so}", "domain", string(failure->domain), "api", string(failure->api),
                      "code", failure->returned_code, "name", string(failure->name), "within", string(failure->within),
                      "arguments", arguments, "count", (json_int_t)failure->count, "log", array_of(failure->log),
-                     "stack", native, "python_stack", python);
+                     "stack", native_json(&failure->stack), "python_stack", python_json(&failure->stack));
 }
 
 static json_t *library_json(const struct library *library)
@@ -110,14 +152,14 @@ static json_t *process_json(const struct process_report *entry)
     json_t *loaded = json_array();
     each (library, process->libraries)
         json_array_append_new(loaded, library_json(library));
-    return json_pack("{so sI so so so so so so so so so so}", "id", string(process->id), "pid",
+    return json_pack("{so sI so so so so so so so so so so so}", "id", string(process->id), "pid",
                      (json_int_t)process->pid, "host", string(process->host), "rank",
                      number_or_null(process_rank(process)), "command", array_of(process->command), "trace",
                      string(process->file), "exit_status",
                      process->end.how == END_EXIT ? json_integer(process->end.status) : json_null(), "signal",
                      process->end.how == END_SIGNAL ? json_integer(process->end.signal) : json_null(), "first_failure",
                      failure_json(entry->first_failure), "gpus", gpus_json(process), "threads", threads_json(process),
-                     "libraries", loaded);
+                     "kernel_fault", kernel_fault_json(process), "libraries", loaded);
 }
 
 /* Written piece by piece, so that a job of many ranks never has to be in memory twice. */

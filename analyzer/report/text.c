@@ -1,12 +1,14 @@
 #include "report/report.h"
 
 #include "model/describe.h"
+#include "model/kernels.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define FRAMES_SHOWN 6
-#define EVIDENCE_SHOWN 8
+#define EVIDENCE_SHOWN 16
 #define FINDINGS_SHOWN 8
 
 #define BOLD "1"
@@ -127,6 +129,13 @@ static void show_details(const struct page *page, const struct process_report *e
         line(page, BLUE, "  before it: ", NULL,
              format("%s returned %ld%s", call->api, call->code,
                     call->times > 1 ? format(", %ld times", call->times) : ""));
+    if (entry->cause && entry->cause->launch) {
+        line(page, BLUE, "  the kernel's launch:", NULL, "");
+        show_stack(page, entry->cause->launch);
+    }
+    each (suspect, process->suspects)
+        line(page, BLUE, format("  unfinished on %s: ", stream_text(process, suspect->stream)), NULL,
+             suspect_text(suspect, INT_MAX));
     each (thread, process->threads) {
         line(page, BLUE, format("  thread %ld: ", thread->id), NULL,
              thread->in_call ? format("in %s", thread->in_call) : "in no CUDA call");

@@ -35,4 +35,7 @@
 /* What `cudatrace run` puts in front of the user's ASAN_OPTIONS. */
 #define ASAN_LAUNCHER_OPTION "verify_asan_link_order=false"
 
+/* Beside the exceptions that a GPU core dump has numbers for. */
+#define EXCEPTION_TRAP 1000
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))

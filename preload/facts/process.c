@@ -17,7 +17,7 @@
 extern void *__libc_stack_end __attribute__((weak));
 
 static struct {
-    bool forked, whole_arguments, launch_stage, names_command;
+    bool forked, whole_arguments, launch_stage, names_command, kernel_faults, keeps_cores;
     long launcher;
     const void *program_headers;
     char run_id[128];
@@ -59,6 +59,8 @@ void process_init(void)
     read_auxiliary_vector(environment);
     environment_snapshot(environment);
     self.whole_arguments = switched_on(environment, SETTING_ARGS);
+    self.kernel_faults = switched_on(environment, SETTING_KERNEL_FAULTS);
+    self.keeps_cores = switched_on(environment, SETTING_KEEP_CORES);
     command_copy(&self.command, arguments, self.whole_arguments);
     self.launch_stage = *arguments && equal(*arguments, LAUNCH_STAGE);
 
@@ -94,6 +96,16 @@ const void *process_program_headers(void)
 const char *process_started_as(void)
 {
     return self.started_as;
+}
+
+bool process_wants_kernel_faults(void)
+{
+    return self.kernel_faults;
+}
+
+bool process_keeps_cores(void)
+{
+    return self.keeps_cores;
 }
 
 bool process_under_launcher(void)

@@ -17,6 +17,10 @@ const void *process_program_headers(void);
 /* The path given to exec, which unlike the executable still leads through a virtual environment. */
 const char *process_started_as(void);
 
+/* Two settings. These need no lock. */
+bool process_wants_kernel_faults(void);
+bool process_keeps_cores(void);
+
 /* Whether `cudatrace run` is an ancestor, whether this is its child about to execute the command, and whether this is
  * that command. */
 bool process_under_launcher(void);

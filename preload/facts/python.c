@@ -9,6 +9,7 @@
 #define FRAMES_PUT 48 /* innermost; the outermost few are put as well */
 #define OUTERMOST_PUT 8
 #define FRAMES_WALKED 2000
+#define FRAMES_HASHED 200
 #define POINTER_TAGS 3
 
 /* Byte offsets into CPython's structures. */
@@ -193,4 +194,31 @@ void python_stack_put(void)
             put_frame(frame);
     }
     close_nested();
+}
+
+static inline uintptr_t word_at(uintptr_t object, size_t offset)
+{
+    return *(const uintptr_t *)(object + offset);
+}
+
+uint64_t python_stack_hash(void)
+{
+    uintptr_t state = python.known && python.module->loaded ? (uintptr_t)python.own_state() : 0;
+    uintptr_t frame = state ? word_at(state, python.at.state_frame) : 0;
+    if (frame && (python.minor == 11 || python.minor == 12))
+        frame = word_at(frame, python.minor == 11 ? 8 : 0);
+
+    uint64_t hash = 0;
+    for (int depth = 0; frame && depth < FRAMES_HASHED; frame = word_at(frame, python.at.frame_back), depth++) {
+        uintptr_t code = word_at(frame, python.at.frame_code) & ~(uintptr_t)POINTER_TAGS;
+        if (!code || word_at(code, python.at.object_type) != python.code_type)
+            continue;
+
+        /* Code that is freed leaves its address to other code. */
+        uint32_t position = *(const uint32_t *)(frame + python.at.frame_position);
+        uint64_t first_line = *(const uint32_t *)(code + python.at.code_first_line);
+        hash = hash_word(hash, code ^ word_at(code, python.at.code_file) << 16);
+        hash = hash_word(hash, first_line << 32 | position) | 1;
+    }
+    return hash;
 }

@@ -4,9 +4,11 @@
 #include "facts/modules.h"
 #include "facts/x86_64/registers.h"
 #include "trace/record.h"
+#include "trace/sys.h"
 
 #define STEPS_MAX 256
 #define FUNCTION_NAME_BYTES 600
+#define BUILD_ID_BYTES_MAX 32
 
 static void *escape[5];
 static volatile bool walking;
@@ -28,8 +30,10 @@ __attribute__((noinline)) static void walk(struct stack *stack, const ucontext_t
         return;
     const struct module *shim = module_at((uintptr_t)walk);
     for (int step = 0; step < STEPS_MAX && stack->count < STACK_FRAMES_MAX; step++) {
-        unw_word_t address = 0;
+        unw_word_t address = 0, top = 0;
         unw_get_reg(&cursor, UNW_REG_IP, &address);
+        unw_get_reg(&cursor, UNW_REG_SP, &top);
+        stack->return_slots[stack->count] = (const uintptr_t *)top - 1;
         if (address && module_at(address) != shim)
             stack->addresses[stack->count++] = address - !(interrupted && step == 0);
         if (unw_step(&cursor) <= 0)
@@ -46,6 +50,15 @@ void stack_capture(struct stack *stack, const ucontext_t *interrupted)
         walk(stack, interrupted);
     }
     walking = false;
+}
+
+void stack_keep_returns(struct stack *stack)
+{
+    size_t kept = 0;
+    while (kept < stack->count && memory_readable(stack->return_slots[kept], sizeof(uintptr_t)) &&
+           *stack->return_slots[kept] == stack->addresses[kept] + 1)
+        kept++;
+    stack->count = kept;
 }
 
 /* Names every frame that lies in the same module as frame `first`, from the file's symbol table. */
@@ -74,6 +87,35 @@ static void name_frames(const struct stack *stack, size_t first, char names[][FU
     elf_close(&elf);
 }
 
+/* By this, the analyzer knows which debug information is the right one. It is read from memory, since the file may have
+ * changed. */
+static void put_build_id(const struct module *module)
+{
+    for (const Elf64_Phdr *segment = module->segments; segment < module->segments + module->segment_count; segment++) {
+        struct source notes = source_at((const void *)(module->base + segment->p_vaddr));
+        uint64_t mask = segment->p_align == 8 ? 7 : 3;
+        struct {
+            Elf64_Nhdr header;
+            char owner[4];
+        } note;
+        for (uint64_t at = 0;
+             segment->p_type == PT_NOTE && at < segment->p_memsz && source_read(&notes, at, &note, sizeof note);) {
+            unsigned char bytes[BUILD_ID_BYTES_MAX];
+            char digits[2 * sizeof bytes + 1] = "";
+            size_t size = note.header.n_descsz;
+            at += (sizeof note.header + note.header.n_namesz + mask) & ~mask;
+            if (note.header.n_type == NT_GNU_BUILD_ID && memcmp(note.owner, "GNU", 4) == 0 && size <= sizeof bytes &&
+                source_read(&notes, at, bytes, size)) {
+                for (size_t i = 0; i < size; i++)
+                    text_format(digits + 2 * i, 3, "%lx%lx", bytes[i] / 16UL, bytes[i] % 16UL);
+                put_string("build_id", digits);
+                return;
+            }
+            at += (size + mask) & ~mask;
+        }
+    }
+}
+
 void stack_put(const char *key, const struct stack *stack)
 {
     char names[STACK_FRAMES_MAX][FUNCTION_NAME_BYTES] = {0};
@@ -88,6 +130,8 @@ void stack_put(const char *key, const struct stack *stack)
             put_string("module", module->name);
             put_string("function", *names[i] ? names[i] : NULL);
             put_string("kind", library_kind_name(module->kind));
+            if (module->kind != LIBRARY_NVIDIA)
+                put_build_id(module);
         }
         put_hex("offset", stack->addresses[i] - (module ? module->base : 0));
         close_nested();

@@ -1,15 +1,16 @@
 /* Where a thunk leaves its fast path. Runs on the program's stack, which may be small. */
+#include "hooks/core_dumps.h"
 #include "hooks/driver.h"
 #include "hooks/failures.h"
 #include "hooks/queries.h"
 #include "hooks/shim.h"
+#include "hooks/work.h"
 #include "trace/ring.h"
 
 #include <errno.h>
 
 struct thread *call_before(const struct call *call);
-void call_after(const struct call *call);
-
+void call_after(struct call *call);
 
 static void adopt_thread(void *unused)
 {
@@ -24,17 +25,22 @@ struct thread *call_before(const struct call *call)
     int saved = errno;
     if (!this_thread && shim_in_own_process())
         shim_run(adopt_thread, NULL);
-    if (call->slot->watch_before)
+    if (call->slot->work >= WORK_SYNC_CONTEXT)
+        work_before(call);
+    else if (call->slot->watch_before)
         driver_before(call);
     errno = saved;
     return this_thread ? this_thread : &spare;
 }
 
-void call_after(const struct call *call)
+__attribute__((noinline)) static void look_closer(struct call *call, uint32_t watched)
 {
     const struct slot *slot = call->slot;
-    uint32_t watched = __atomic_load_n(&slot->watch_after, __ATOMIC_RELAXED);
     int saved = errno;
+    if (core_dumps_watched)
+        core_dumps_after(call);
+    if (watched & WATCH_WORK)
+        work_after(call);
     if (watched & WATCH_ROLE)
         driver_after(call);
     if (call->result == 0 && watched & WATCH_RECOVERY)
@@ -44,4 +50,13 @@ void call_after(const struct call *call)
     if (watched & WATCH_QUERY && call->result == 0)
         query_shorten(call->slot, true);
     errno = saved;
+}
+
+void call_after(struct call *call)
+{
+    uint32_t watched = __atomic_load_n(&call->slot->watch_after, __ATOMIC_RELAXED);
+    if (watched == WATCH_WORK && call->result == 0 && call->slot->work <= WORK_LAUNCH_GRAPH)
+        work_note_launch(call);
+    else
+        look_closer(call, watched);
 }

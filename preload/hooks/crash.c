@@ -5,6 +5,7 @@
 #include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
+#include "hooks/core_dumps.h"
 #include "hooks/failures.h"
 #include "hooks/load_failures.h"
 #include "hooks/shared_memory.h"
@@ -62,6 +63,7 @@ void crash_record(const struct crash *crash)
     record_end(BUDGET_END);
     tracing_commit();
 
+    core_dumps_record_unnoticed();
     if (lacks_shm)
         shared_memory_record();
     struct stack stack;

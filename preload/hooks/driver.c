@@ -6,6 +6,7 @@
 #include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
+#include "hooks/core_dumps.h"
 #include "hooks/driver_log.h"
 #include "hooks/gpus.h"
 #include "hooks/images.h"
@@ -228,6 +229,7 @@ void driver_after(const struct call *call)
     } else if (role == ROLE_INIT && !__atomic_exchange_n(&initialised, true, __ATOMIC_RELAXED)) {
         gpus_ask(provider);
         shim_run(record_init, provider);
+        core_dumps_start(provider);
     } else if (role == ROLE_CONTEXT || role == ROLE_SET_CONTEXT) {
         after_context(call);
     } else if (role == ROLE_MEMORY_QUERY && call->registers[0]) {

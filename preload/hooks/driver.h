@@ -3,7 +3,8 @@
  *
  * The recorder never starts CUDA. It asks the version at any time, and registers for the log just before the program's
  * own cuInit. Its other questions are read-only, wait for that cuInit to succeed, and are never asked after a fork or
- * during stream capture. All are asked outside the recorder's lock.
+ * during stream capture. Only when kernel faults are asked for does it
+ * change a setting. All are asked outside the recorder's lock.
  */
 #pragma once
 

@@ -4,11 +4,13 @@
 #include "facts/python.h"
 #include "facts/stack.h"
 #include "hooks/call_context.h"
+#include "hooks/core_dumps.h"
 #include "hooks/driver.h"
 #include "hooks/images.h"
 #include "hooks/load_failures.h"
 #include "hooks/progress.h"
 #include "hooks/shim.h"
+#include "hooks/suspects.h"
 #include "hooks/tracing.h"
 #include "trace/record.h"
 #include "trace/sys.h"
@@ -113,6 +115,8 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
     if (concerns_driver_choice(call))
         load_record_driver_choices();
     images_record_candidates(call, &occurrence->stack);
+    if (is_kernel_fault(call))
+        core_dumps_record_fault();
 
     record_begin("failure");
     put_number("id", failure->id);
@@ -121,6 +125,7 @@ static void record_failure(struct failure *failure, struct occurrence *occurrenc
     put_string("library", call->slot->provider->module->name);
     put_number("thread", sys(gettid));
     arguments_put(call);
+    launched_kernel_put(call);
     call_name_put("within", call->outer);
     if (thread->inner_failure && (int32_t)(thread->inner_failure_head - call->head) > 0)
         put_number("cause", thread->inner_failure);

@@ -45,6 +45,12 @@ static const struct library *library_of(uint64_t handle)
     return NULL;
 }
 
+const struct module *images_owner(uint64_t handle)
+{
+    const struct library *library = library_of(handle);
+    return library ? library->module : NULL;
+}
+
 static bool find_image(const struct call *call, struct image *image, const struct module **owner)
 {
     uint64_t value;

@@ -12,3 +12,6 @@ void images_put(const struct call *call);
 
 /* If a call failed to load code and names no image, queues the device code of the modules that could be meant. */
 void images_record_candidates(const struct call *call, const struct stack *stack);
+
+/* The module that holds the image of a CUlibrary, or NULL. */
+const struct module *images_owner(uint64_t handle);

@@ -2,6 +2,7 @@
 
 #include "facts/environment.h"
 #include "facts/files.h"
+#include "hooks/core_dumps.h"
 #include "hooks/failures.h"
 #include "hooks/load_failures.h"
 #include "hooks/loader.h"
@@ -23,6 +24,7 @@ static void begin_end(const char *how)
 {
     tracing_begin();
     failures_record_totals();
+    core_dumps_record_unnoticed();
     record_begin("end");
     put_string("how", how);
 }

@@ -1,5 +1,6 @@
 #include "hooks/provider.h"
 
+#include "facts/process.h"
 #include "hooks/driver_syscalls.h"
 #include "hooks/patch.h"
 #include "hooks/queries.h"
@@ -120,12 +121,21 @@ static void fill_slot(struct provider *provider, const struct row *row, uint32_t
         .row = row->text,
         .provider = provider,
     };
+    enum work work = provider->domain == DOMAIN_DRIVER ? work_of(row->name) : WORK_NONE;
+    if (work != WORK_NONE &&
+        (process_wants_kernel_faults() || (work != WORK_MAY_WAIT && work != WORK_SET_CORE_DUMPS))) {
+        slot->work = work;
+        slot->per_thread = text_matches("*_pt*", row->name);
+        slot->watch_after |= WATCH_WORK;
+        slot->watch_before |= work >= WORK_SYNC_CONTEXT;
+    }
     struct argument argument;
     slot->wide = slot->watch_before || slot->stack_words;
     for (const char *cursor = row_arguments(row->text); !slot->wide && argument_next(&cursor, &argument);)
         slot->wide = argument.word + (argument.kind == 'd') >= NARROW_WORDS;
     if (provider->domain <= DOMAIN_RUNTIME && is_query(row->name))
         query_assign(slot);
+
     provider->our_symbols[symbol].st_value = (uintptr_t)slot_thunk(slot) - provider->base;
     size_t at = index_start(slot->real);
     while (provider->index[at])

@@ -16,6 +16,7 @@
 #define WATCH_ROLE 1U
 #define WATCH_RECOVERY 2U
 #define WATCH_QUERY 4U
+#define WATCH_WORK 8U
 
 struct slot {
     void *real;
@@ -27,7 +28,9 @@ struct slot {
     uint8_t role;
     uint16_t patience; /* how many more successes to compare with its failures */
     uint8_t query;     /* the number of its stub in queries.S, from 1; or 0 */
-    uint32_t symbol;   /* its index in the provider's symbol table */
+    uint8_t work;
+    bool per_thread; /* stream 0 means the thread's own */
+    uint32_t symbol; /* its index in the provider's symbol table */
     const char *row;
     struct provider *provider;
 };

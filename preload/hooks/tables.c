@@ -2,6 +2,7 @@
 
 #include "cudatrace/format.h"
 #include "trace/text.h"
+#include <stdint.h>
 
 /* Text needs no relocations, so a process that never loads CUDA never touches it. */
 #define EMBED(name)                                                                                                    \
@@ -140,6 +141,39 @@ enum role role_of(const char *name)
             return role;
     }
     return ROLE_NONE;
+}
+
+enum work work_of(const char *name)
+{
+    static const struct {
+        uint8_t work;
+        char names[119];
+    } kinds[] = {
+        {WORK_LAUNCH, "cuLaunchKernel cuLaunchKernel_ptsz cuLaunchCooperativeKernel cuLaunchCooperativeKernel_ptsz"},
+        {WORK_LAUNCH_CONFIGURED, "cuLaunchKernelEx cuLaunchKernelEx_ptsz"},
+        {WORK_LAUNCH_GRAPH, "cuGraphLaunch cuGraphLaunch_ptsz"},
+        {WORK_NAME, "cuLibraryGetKernel cuModuleGetFunction"},
+        {WORK_ALIAS, "cuKernelGetFunction"},
+        {WORK_SWITCH_CONTEXT, "cuCtxSetCurrent cuCtxPushCurrent* cuCtxPopCurrent* cuCtxCreate* cuCtxDestroy*"},
+        {WORK_RECORD_EVENT, "cuEventRecord*"},
+        {WORK_AWAIT_EVENT, "cuStreamWaitEvent*"},
+        {WORK_BEGIN_CAPTURE, "cuStreamBeginCapture* cuStreamBeginRecapture*"},
+        {WORK_END_CAPTURE, "cuStreamEndCapture cuStreamEndCapture_ptsz"},
+        {WORK_NEW_GRAPH, "cuGraphCreate"},
+        {WORK_DERIVE_GRAPH, "cuGraphInstantiate* cuGraphClone"},
+        {WORK_UPDATE_GRAPH, "cuGraphExecUpdate*"},
+        {WORK_SYNC_CONTEXT, "cuCtxSynchronize cuCtxSynchronize_v2"},
+        {WORK_SYNC_STREAM, "cuStreamSynchronize* cuStreamQuery*"},
+        {WORK_SYNC_DEFAULT_STREAM, "cuMemcpyDtoH_v2*"},
+        {WORK_SYNC_EVENT, "cuEventSynchronize cuEventQuery"},
+        {WORK_SET_CORE_DUMPS, "cuCoredumpSetAttribute*"},
+        {WORK_MAY_WAIT, "cuMemcpy* cuMemFree* cuEventElapsedTime* cuModuleUnload cuLibraryUnload"},
+    };
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        if (text_matches_any(kinds[i].names, name))
+            return kinds[i].work;
+    }
+    return WORK_NONE;
 }
 
 const char *expected_result(const char *name)

@@ -92,6 +92,32 @@ enum role {
 
 enum role role_of(const char *name);
 
+/* Calls that give the GPU work, name it or wait for it. Those from WORK_SYNC_CONTEXT on are also watched on entry. */
+enum work {
+    WORK_NONE,
+    WORK_LAUNCH,
+    WORK_LAUNCH_CONFIGURED,
+    WORK_LAUNCH_GRAPH,
+    WORK_NAME,
+    WORK_ALIAS,
+    WORK_SWITCH_CONTEXT,
+    WORK_RECORD_EVENT,
+    WORK_AWAIT_EVENT,
+    WORK_BEGIN_CAPTURE,
+    WORK_END_CAPTURE,
+    WORK_NEW_GRAPH,
+    WORK_DERIVE_GRAPH,
+    WORK_UPDATE_GRAPH,
+    WORK_MAY_WAIT,
+    WORK_SYNC_CONTEXT,
+    WORK_SYNC_STREAM,
+    WORK_SYNC_DEFAULT_STREAM,
+    WORK_SYNC_EVENT,
+    WORK_SET_CORE_DUMPS,
+    WORKS
+};
+enum work work_of(const char *name);
+
 /* The name of the result, other than success, that a call gives in the ordinary course of things, or NULL. */
 const char *expected_result(const char *name);
 

@@ -148,6 +148,14 @@ void close_nested(void)
     line.needs_comma = true;
 }
 
+void put_triple(const char *key, const uint32_t values[3])
+{
+    open_array(key);
+    for (int i = 0; i < 3; i++)
+        put_number(NULL, values[i]);
+    close_nested();
+}
+
 void record_begin_saved(void)
 {
     line.length = 0;

@@ -25,6 +25,7 @@ void record_begin(const char *type);
 void put_string(const char *key, const char *value);
 void put_number(const char *key, int64_t value);
 void put_hex(const char *key, uint64_t value);
+void put_triple(const char *key, const uint32_t values[3]);
 void put_flag(const char *key, bool value); /* left out when false */
 void open_object(const char *key);
 void open_array(const char *key);

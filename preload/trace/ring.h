@@ -16,8 +16,10 @@
 
 #define THREAD_NOTES 16
 #define NOTE_TEXT 400
+#define STREAMS_MAX 128
 
 struct slot;
+struct stream;
 
 /* A call that has returned. */
 struct ring_entry {
@@ -50,8 +52,18 @@ struct thread {
     uint32_t head;              /* how many calls have returned */
     struct ring_entry ring[RING_CALLS];
 
+    uint64_t context;      /* its current one, or 0 if that has to be asked */
+    struct stream *stream; /* that it used last */
+
     int tid;
     struct thread *next;
+
+    /* The streams that the synchronisation in progress covers, and how many launches each had on entry. */
+    uint32_t awaited_count;
+    struct awaited {
+        uint32_t stream, launched;
+    } awaited[STREAMS_MAX];
+
     int inner_failure; /* the last failure inside another call, and the ring's position then */
     uint32_t inner_failure_head;
     uint32_t note_count;

@@ -44,6 +44,14 @@ void *memory_reserve(size_t size)
     return address < 0 ? NULL : (void *)address;
 }
 
+bool memory_reserve_once(void **pointer, size_t size)
+{
+    void *none = NULL, *fresh = __atomic_load_n(pointer, __ATOMIC_ACQUIRE) ? NULL : memory_reserve(size);
+    if (fresh && !__atomic_compare_exchange_n(pointer, &none, fresh, false, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE))
+        sys(munmap, fresh, size);
+    return __atomic_load_n(pointer, __ATOMIC_ACQUIRE) != NULL;
+}
+
 int64_t clock_ns(int clock)
 {
     struct timespec now = {0};

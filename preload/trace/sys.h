@@ -26,4 +26,7 @@ bool memory_string(const char *string, char *copy, size_t size);
 /* Zeroed memory that is never given back, or NULL. */
 void *memory_reserve(size_t size);
 
+/* Fills a pointer that is still NULL, whichever threads try at once. Returns false if there is no memory. */
+bool memory_reserve_once(void **pointer, size_t size);
+
 int64_t clock_ns(int clock);

@@ -33,6 +33,12 @@ bool text_matches_any(const char *patterns, const char *string);
 
 uint64_t text_hash(uint64_t seed, const char *string);
 
+static inline uint64_t hash_word(uint64_t seed, uint64_t word)
+{
+    uint64_t mixed = (seed ^ word) * 0x9e3779b97f4a7c15;
+    return mixed ^ mixed >> 32;
+}
+
 static inline bool equal(const char *left, const char *right)
 {
     return strcmp(left, right) == 0;

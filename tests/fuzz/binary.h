@@ -1,8 +1,10 @@
-/* What must hold of the ELF and fat binary readers for any input. Shared by the fuzzers and the property tests. */
+/* What must hold of the ELF, core and fat binary readers for any input. Shared by the fuzzers and the property tests.
+ */
 #pragma once
 
 #include "facts/elf_file.h"
 #include "facts/fatbin.h"
+#include "facts/gpu_core.h"
 
 static inline struct source source_of(const void *bytes, size_t size)
 {
@@ -21,7 +23,11 @@ static inline bool elf_reader_holds(const void *bytes, size_t size)
     elf_section(&elf, ".nv_fatbin", &section);
     elf_find_functions(&elf, &lookup, 1);
     elf_defines(&elf, "cuInit");
-    return strlen(text) < sizeof text && (elf.defect != ELF_SOUND || elf.needed_size <= size);
+    struct gpu_fault fault;
+    struct source source = source_of(bytes, size);
+    gpu_core_read(&source, &fault);
+    return strlen(text) < sizeof text && strlen(fault.function) < sizeof fault.function &&
+           (elf.defect != ELF_SOUND || elf.needed_size <= size);
 }
 
 static inline bool fatbin_reader_holds(const void *bytes, size_t size)

@@ -1,6 +1,8 @@
 """The scenarios that need a GPU. test_live.py runs and records them, and test_fixtures.py replays their traces."""
 
+import itertools
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness import PROGRAMS, SOURCES, words_of
 
@@ -21,6 +23,8 @@ class Scenario:
     module: str | None = None  # a Python module that it needs
     prints: str = ""
     line: str | None = None  # the comment that ends the line of Python that the report points to
+    exact: bool = False  # whether that line is the finding's location
+    unchanged: bool = False  # whether a failing run is compared with an untraced one
     provable: bool = True  # whether a test can apply the fix
     fixed: dict | None = None  # the fields that differ once the fix is applied; by default its environment is
 
@@ -34,9 +38,10 @@ class Scenario:
         for words in self.says:
             assert words in words_of(report.cause)
         if self.line:
-            source = self.command[1].read_text().splitlines()
+            script = next(word for word in self.command if isinstance(word, Path))
+            source = script.read_text().splitlines()
             number = next(number for number, text in enumerate(source, 1) if text.endswith(f"# {self.line}"))
-            assert f"{self.command[1].name}:{number}" in words_of(report.cause)
+            assert f"{script.name}:{number}" in (report.cause["location"] if self.exact else words_of(report.cause))
         if self.code:
             assert report.first_failure["code"] == self.code
 
@@ -271,3 +276,107 @@ SCENARIOS += [
     Scenario(f"healthy-{name}", python("workloads.py", name), module=module, prints="result")
     for name, module in WORKLOADS.items()
 ]
+
+
+EXACT = {"CUDATRACE_KERNEL_FAULTS": "1"}
+PORTS = itertools.count(29600)
+ONE_WARP = "in block (3, 0, 0), at least one of threads (32, 0, 0) to (63, 0, 0)"
+
+
+def fault(name, command, says, code, **others):
+    return Scenario(name, command, "kernel-fault", says, code, unchanged=True, provable=False, **others)
+
+
+def native_fault(kind, says, code):
+    return fault(
+        f"exact-{kind}", program("streams", kind), ("launch_scatter", "launched it: scatter", says), code, env=EXACT
+    )
+
+
+def torch_fault(name, says, code=710, exact=True, module="torch"):
+    command = python("faults.py", name)
+    return fault(f"exact-{name}", command, says, code, env=EXACT, line=name, exact=exact, module=module)
+
+
+def job(name, cause, says=(), ranks=4, **others):
+    command = ["torchrun", f"--master-port={next(PORTS)}", f"--nproc-per-node={ranks}", SOURCES / "job.py", name]
+    return Scenario(f"job-{name}", command, cause, says, module="torch", provable=False, **others)
+
+
+SCENARIOS += [
+    fault(
+        "suspects-streams",
+        program("streams"),
+        ("3 launches", "scatter<<<8, 64>>>, from streams", "innocent<<<2, 32>>>"),
+        700,
+    ),
+    fault(
+        "suspects-embedding",
+        python("faults.py", "embedding"),
+        ("71 launches", "x20, from libcublas", "indexSelectSmallIndex", "x50, from libtorch_cuda.so", "only noticed"),
+        710,
+        module="torch",
+    ),
+    fault(
+        "suspects-graph",
+        python("faults.py", "graph"),
+        ("a CUDA graph", "-2><<<1, 64>>>, in that graph"),
+        710,
+        module="torch",
+    ),
+    native_fault("write", f"{ONE_WARP} used an illegal address", 700),
+    native_fault("last-write", "used an illegal address", 700),
+    native_fault("misaligned", f"{ONE_WARP} used a misaligned address", 716),
+    native_fault("shared", f"{ONE_WARP} went outside its shared or local memory", 700),
+    native_fault("assert", "thread (37, 0, 0) of block (3, 0, 0) failed an assertion", 710),
+    native_fault("trap", "thread (37, 0, 0) of block (3, 0, 0) ran a trap", 719),
+    fault(
+        "exact-own-settings",
+        program("streams"),
+        ("launched it: scatter", "the core is kept"),
+        None,
+        env=EXACT | {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"},
+    ),
+    torch_fault(
+        "embedding", ("launched it: at::native::indexSelectSmallIndex", "in block (0, 0, 0)", "failed an assertion")
+    ),
+    torch_fault("twice", ("from 2 lines", "cannot choose"), exact=False),
+    torch_fault("triton", ("launched it: poke",), 700, module="triton"),
+    torch_fault("graph", ("captured it into a CUDA graph: at::native::indexSelectSmallIndex",)),
+    *[
+        Scenario(
+            f"healthy-exact-{name}", python("workloads.py", name), env=EXACT, module=WORKLOADS[name], prints="result"
+        )
+        for name in ("torch-graphs", "torch-compiled", "torch-profiler", "torch-nccl", "cupy")
+    ],
+    job("healthy", None, ranks=2),
+    job("broken", "vram-exhausted", ("rank 2 on", "failed first", "ranks 0-1 and 3"), line="broken"),
+    job("duplicate", "nccl-duplicate-gpu", ("ranks 0-1 on", "NCCL says: Duplicate GPU", "--nproc-per-node=1"), 2),
+    Scenario(
+        "shm",
+        python("job.py", "loader"),
+        "shm-too-small",
+        ("16.0 MiB was refused", "num_workers=0"),
+        confidence="likely",
+        module="torch",
+        setup="mount -t tmpfs -o size=8m tmpfs /dev/shm",
+        fixed={"setup": "mount -t tmpfs -o size=8g tmpfs /dev/shm"},
+    ),
+]
+
+
+def check_stuck_job(report):
+    assert report.ids == ["stuck-in-call"] and "cuCtxSynchronize" in report.cause["summary"]
+    assert "it may wait for rank 1" in words_of(report.cause)
+
+
+def check_untraced_process(report):
+    assert (report.verdict, report.notes) == ("inconclusive", ["past-calls-unseen"])
+    assert "found a GPU" in words_of(report.findings[0]) and report.libraries["libcudart.so.13"]["version"]
+
+
+# What `attach` is shown, once it prints "waiting"; whether that is under the shim; and what has to come of it.
+ATTACHED = {
+    "attach-stuck": (job("stuck", None, ranks=2).command, True, check_stuck_job),
+    "attach-untraced": (python("job.py", "idle"), False, check_untraced_process),
+}

@@ -5,12 +5,14 @@ With RECORD=DIR in the environment, the traces are kept in DIR/NAME. That is how
 
 import dataclasses
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from gpu.scenarios import RIGHT_SUM, SCENARIOS, Scenario
+from gpu.scenarios import ATTACHED, RIGHT_SUM, SCENARIOS, Scenario
 from harness import HAS_GPU, PROGRAMS, SHIM, Traced, cudatrace, execute, record_fixture
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
@@ -33,6 +35,10 @@ def run(scenario, directory, shim=SHIM):
     if scenario.setup:
         command = ["unshare", "--mount", "sh", "-ec", f'{scenario.setup}; exec "$@"', "sh", *command]
     return Traced(execute(command, env | scenario.env, cwd=directory), directory)
+
+
+def errors_in(result):
+    return set(re.findall(r"CUDA error: .*|Assertion .* failed", result.stderr))
 
 
 def skip_if_lacking(scenario):
@@ -63,6 +69,11 @@ def test_scenario(scenario, workplace):
         assert (traced.result.returncode, traced.result.stdout) == (0, plain.stdout), traced.result.stderr
         return
 
+    if scenario.unchanged:
+        plain = run(scenario, workplace / "plain", shim="").result
+        assert (traced.result.returncode, traced.result.stdout) == (plain.returncode, plain.stdout)
+        assert errors_in(traced.result) == errors_in(plain)
+        assert not list(traced.directory.glob("core-*"))
     if not scenario.provable:
         return
 
@@ -96,3 +107,23 @@ def test_check():
     assert (working.returncode, masked.returncode) == (0, 1), working.stdout
     assert "ran kernels on GPU 0" in working.stdout
     assert masked.stdout.startswith("error[visible-devices-mask]")
+
+
+def test_cores_are_kept_when_asked_for(workplace):
+    result = cudatrace("run", "--keep-cores", PROGRAMS / "streams", cwd=workplace)
+    [core] = workplace.glob("core-*")
+    assert result.returncode == 7 and f"for cuda-gdb: {core}" in result.stderr
+
+
+@pytest.mark.parametrize("name", ATTACHED)
+def test_attach(name, workplace):
+    command, is_traced, check = ATTACHED[name]
+    skip_if_lacking(Scenario(name, command, module="torch"))
+    env = os.environ | ({"LD_PRELOAD": str(SHIM), "CUDATRACE_DIR": str(workplace / "own")} if is_traced else {})
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline().startswith("waiting")
+        traced = Traced(cudatrace("attach", "--wait=1", "-o", workplace / "seen", process.pid), workplace / "seen")
+        assert process.poll() is None
+        process.terminate()
+    record_fixture(traced, name)
+    check(traced.report)

@@ -2,7 +2,7 @@
 
 import pytest
 from frameworks.breakages import BREAKAGES
-from gpu.scenarios import SCENARIOS
+from gpu.scenarios import ATTACHED, SCENARIOS
 from harness import FIXTURES, analyze
 
 
@@ -14,6 +14,11 @@ def test_recorded_scenario(scenario):
 @pytest.mark.parametrize("breakage", BREAKAGES, ids=lambda breakage: breakage.name)
 def test_recorded_breakage(breakage):
     breakage.check(analyze(FIXTURES / breakage.name))
+
+
+@pytest.mark.parametrize("name", ATTACHED)
+def test_recorded_attach(name):
+    ATTACHED[name][2](analyze(FIXTURES / name))
 
 
 def test_pytorch_libraries_have_the_versions_of_their_wheels():
