@@ -97,18 +97,18 @@ struct run completed_traces(const struct launch *launch, struct outcome outcome)
 const struct report *show_report(const struct run *run, const char *directory, struct style style)
 {
     struct report *report = NEW(struct report);
-    *report = diagnose(memcpy(NEW(struct run), run, sizeof *run));
+    *report = full_report(memcpy(NEW(struct run), run, sizeof *run));
     fputc('\n', stderr);
     render_text(stderr, report, style);
-    show_place(run, directory);
+    fputs(place_text(run, directory), stderr);
     return report;
 }
 
-void show_place(const struct run *run, const char *directory)
+const char *place_text(const struct run *run, const char *directory)
 {
-    fprintf(stderr, "trace: %s\n",
-            printable(run->processes.count == 1 ? run->processes.items[0]->file
-                                                : format("%zu files in %s", run->processes.count, directory)));
+    return format("trace: %s\n",
+                  printable(run->processes.count == 1 ? run->processes.items[0]->file
+                                                      : format("%zu files in %s", run->processes.count, directory)));
 }
 
 const struct report *report_on(const struct launch *launch, struct outcome outcome, struct style style)

@@ -12,7 +12,7 @@ const struct report *report_on(const struct launch *launch, struct outcome outco
 
 /* The same for traces that are already read, and its last line alone. */
 const struct report *show_report(const struct run *run, const char *directory, struct style style);
-void show_place(const struct run *run, const char *directory);
+const char *place_text(const struct run *run, const char *directory);
 
 void record_ending(struct process *process, int wait_status);
 

@@ -35,7 +35,7 @@ static const struct process *process_in(struct bytes trace)
     processes found = {0};
     FILE *file = trace.size ? fmemopen((void *)trace.data, trace.size, "r") : NULL;
     if (file) {
-        read_trace(file, "-", false, &found);
+        read_trace(file, "-", READ_ALL, &found);
         fclose(file);
     }
     return found.count == 1 && !found.items[0]->damage ? found.items[0] : NULL;
@@ -121,9 +121,10 @@ static int examine(const struct request *request, const struct target *root)
         return STATUS_USAGE;
     if (!complete)
         *list_add(&run.unreadable) = (struct unreadable){"a process", "it could not be looked at"};
+    const char *place = place_text(&run, request->launch.directory);
     int status = print_report(&run, request->form, request->style);
     fflush(stdout);
-    show_place(&run, request->launch.directory);
+    fputs(place, stderr);
     return status;
 }
 
@@ -207,7 +208,7 @@ const struct command attach_command = {
     "  --container NAME  found through docker, podman, crictl or runc\n"
     "  --engine COMMAND  the one to ask, with any options of its own\n"
     "  --wait SECONDS    how long a thread must stay in one call to count as stuck; by default 5\n"
-    "  --format FORM     text or json\n"
+    "  --format FORM     text, json, markdown or html\n"
     "  --verbose         also the stacks, the recent calls and what was dismissed\n\n"
     "Exit status: 0 healthy, 1 failed, 2 bad usage, 3 inconclusive. With a command, as for run.\n",
     attach,

@@ -82,7 +82,7 @@ const struct command check_command = {
     "[-o DIR] [--format FORM] [--verbose] [--image IMAGE [-- RUN-OPTION...]]",
     "Says whether CUDA works here: starts the driver and runs a kernel on each GPU.",
     "  -o, --output DIR  keep the trace there\n"
-    "  --format FORM     text or json\n"
+    "  --format FORM     text, json, markdown or html\n"
     "  --verbose         also the stacks, the recent calls and what was dismissed\n"
     "  --image IMAGE     also in that image, and compare; RUN-OPTIONs replace the usual request for all GPUs\n"
     "  --engine COMMAND  docker or podman, with any options of its own\n\n"

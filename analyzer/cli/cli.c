@@ -77,14 +77,20 @@ static void show_progress(const char *step, size_t done, size_t total)
         fprintf(stderr, "\rcudatrace: %s traces, %zu of %zu", step, done, total);
 }
 
-bool load_operands(int count, char **arguments, bool all, struct run *run)
+strings operands(int count, char **arguments)
 {
     strings paths = {0};
     for (int i = optind; i < count; i++)
         *list_add(&paths) = arguments[i];
     if (!paths.count)
         *list_add(&paths) = ".";
-    *run = run_load(paths, (struct selection){.all = all, .progress = isatty(STDERR_FILENO) ? show_progress : NULL});
+    return paths;
+}
+
+bool load_paths(strings paths, struct selection selection, struct run *run)
+{
+    selection.progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+    *run = run_load(paths, selection);
     each (file, run->unreadable)
         complain("%s: %s", file->path, file->reason);
     if (!run->processes.count && !run->unreadable.count)

@@ -16,8 +16,8 @@ struct command {
     int (*main)(int count, char **arguments);
 };
 
-extern const struct command run_command, analyze_command, libs_command, check_command, attach_command, kube_command,
-    explain_command;
+extern const struct command run_command, analyze_command, libs_command, diff_command, redact_command, check_command,
+    attach_command, kube_command, explain_command;
 
 /* getopt_long, which answers --help itself and exits with `status` on a mistake. `options` must have "help" as 'h'. */
 int next_option(const struct command *command, int count, char **arguments, const char *letters,
@@ -26,8 +26,17 @@ int next_option(const struct command *command, int count, char **arguments, cons
 /* "; did you mean X?" for the nearest of the candidates, or "". */
 const char *suggestion(const char *typed, strings candidates);
 
-/* Reads the traces that the remaining arguments name, and reports those it cannot. Returns false if none is left. */
-bool load_operands(int count, char **arguments, bool all, struct run *run);
+/* The arguments after the options, or else the current directory. */
+strings operands(int count, char **arguments);
+
+/* Reads traces, and reports those that it cannot. Returns false if none is left. */
+bool load_paths(strings paths, struct selection selection, struct run *run);
+
+/* A run's diagnosis, with source lines where they can be had. */
+struct report full_report(const struct run *run);
+
+/* Learns a run's names, and takes its arguments and the like out of it. */
+struct redaction *prepare_redaction(const struct run *run);
 
 /* Complains if it is not. */
 bool is_known_format(const char *form);

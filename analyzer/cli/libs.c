@@ -9,7 +9,7 @@ static int libs(int count, char **arguments)
     while (next_option(&libs_command, count, arguments, ":h", options, STATUS_USAGE) != -1)
         all = true;
     struct run run;
-    if (!load_operands(count, arguments, all, &run))
+    if (!load_paths(operands(count, arguments), (struct selection){.all = all}, &run))
         return STATUS_USAGE;
     render_libraries(stdout, &run);
     return 0;

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
+
 #include <string.h>
 #include <unistd.h>
 
@@ -31,19 +31,12 @@ void write_termination_log(const char *path, const struct report *report)
     if (!report || own.size >= MESSAGE_BYTES || (own.size && report->verdict != FAILED))
         return;
 
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return;
-    render_text(out, report, (struct style){0});
-    fclose(out);
-
+    const char *text = rendered(render_text, report, (struct style){0});
+    size_t size = strlen(text);
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0 || !write_all(file, (struct bytes){text, fitting_part(text, size, MESSAGE_BYTES - own.size)}) ||
         (own.size && !write_all(file, own)))
         complain("cannot write %s: %s", path, strerror(errno));
     if (file >= 0)
         close(file);
-    free(text);
 }

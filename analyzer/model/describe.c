@@ -37,9 +37,10 @@ const char *frame_text(const struct frame *frame)
     const char *offset = frame->offset ? frame->offset : "?";
     if (!frame->module)
         return offset;
+    const char *place = frame->file ? format("%s:%d", frame->file, frame->line) : base_name(frame->module);
     if (!frame->function)
-        return format("%s+%s", base_name(frame->module), offset);
-    return format("%s (%s)", demangle(frame->function), base_name(frame->module));
+        return frame->file ? place : format("%s+%s", place, offset);
+    return format("%s (%s)", demangle(frame->function), place);
 }
 
 static bool is_installed_code(const char *file)

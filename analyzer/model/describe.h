@@ -15,7 +15,7 @@ const char *call_text(const struct failure *failure);
 /* The last few calls, oldest first: "cuLaunchKernel x3, cuEventRecord" */
 const char *calls_text(recent_calls calls, size_t most);
 
-/* "main (app)", or "libfoo.so+0x1234" */
+/* "main (app.c:12)", "main (app)", or "libfoo.so+0x1234" */
 const char *frame_text(const struct frame *frame);
 
 /* The user's own line of Python, or else the first native frame outside CUDA; NULL for an empty stack. */

@@ -133,8 +133,9 @@ struct stack read_stack(const json_t *record)
     struct stack stack = {.python_unknown = text_field(record, "python_unknown")};
     const json_t *frame;
     each_record (frame, record, "stack") {
-        *list_add(&stack.native) = (struct frame){text_field(frame, "module"), text_field(frame, "function"),
-                                                  text_field(frame, "offset"), read_kind(frame)};
+        *list_add(&stack.native) =
+            (struct frame){text_field(frame, "module"), text_field(frame, "function"), text_field(frame, "offset"),
+                           read_kind(frame), text_field(frame, "build_id")};
     }
     each_record (frame, record, "python_stack") {
         *list_add(&stack.python) = (struct python_frame){text_or(frame, "file", "?"), text_or(frame, "function", "?"),

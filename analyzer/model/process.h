@@ -46,6 +46,9 @@ typedef LIST(struct need) needs;
 struct frame {
     const char *module, *function, *offset;
     enum library_kind kind;
+    const char *build_id;
+    const char *file; /* not from the trace, but from matching debug information */
+    int line;
 };
 
 struct python_frame {
@@ -141,7 +144,7 @@ struct machine {
     const char *kernel_module, *container, *asan_library;
     bool at_init, wsl, tegra, proc_visible, sys_visible, asan_gap_protected, seccomp;
     int64_t pci_devices_seen, uid, suspended_s, uvm_major, mig_instances;
-    int64_t address_space, address_space_hard, locked_memory; /* -1 for no limit */
+    int64_t address_space, address_space_hard, locked_memory, open_files; /* -1 for no limit */
     LIST(struct host_gpu) gpus, pci;
     LIST(struct device_node) nodes;
     LIST(int64_t) groups;
@@ -256,7 +259,7 @@ struct moment {
 struct process {
     const char *file, *id, *run, *host, *executable; /* never NULL */
     const char *identity;                            /* never NULL; the images of one process share it, but not `id` */
-    const char *parent;
+    const char *parent, *kernel;
     int64_t pid, start_ns;
     bool launched, forked, continued;
     bool starts_ranks; /* as torchrun does, whatever rank it has inherited */
@@ -303,6 +306,7 @@ struct process {
     LIST(struct moment) moments;
     struct ending end;
     strings gaps;
+    strings lines;      /* as they were read, where that was asked for */
     const char *damage; /* why the file could not be read to its end */
 };
 

@@ -11,7 +11,7 @@
 
 struct parse {
     const char *name;
-    bool header_only;
+    enum depth depth;
     processes found;
     struct process *process;
     size_t lines;
@@ -70,7 +70,8 @@ static bool take_line(const char *line, size_t length, bool whole, void *context
     if (parse->result.error)
         return false;
 
-    if (parse->process && read_known_library(parse->process, line, length, parse->lines))
+    bool keeps_lines = parse->depth == READ_AND_KEEP_LINES;
+    if (parse->process && !keeps_lines && read_known_library(parse->process, line, length, parse->lines))
         return true;
 
     json_t *record = is_too_deep ? NULL : json_loadb(line, length, 0, NULL);
@@ -85,13 +86,15 @@ static bool take_line(const char *line, size_t length, bool whole, void *context
         read_record(parse->process, record, parse->lines);
     else if (!parse->process->damage)
         parse->process->damage = whole ? format("line %zu is damaged", parse->lines) : "it is cut off";
+    if (keeps_lines && parse->process && json_is_object(record))
+        *list_add(&parse->process->lines) = format("%.*s", (int)length, line);
     json_decref(record);
-    return !parse->result.error && !parse->header_only;
+    return !parse->result.error && parse->depth != READ_HEADER;
 }
 
-struct read_result read_trace(FILE *file, const char *name, bool header_only, processes *found)
+struct read_result read_trace(FILE *file, const char *name, enum depth depth, processes *found)
 {
-    struct parse parse = {.name = name, .header_only = header_only};
+    struct parse parse = {.name = name, .depth = depth};
     struct stop stop = read_lines(file, take_line, &parse);
     if (parse.result.error)
         return parse.result;

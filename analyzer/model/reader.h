@@ -13,6 +13,7 @@ struct read_result {
     bool foreign;      /* it does not begin like a trace */
 };
 
-/* Appends the file's process, or its processes if traces were joined. With `header_only`, stops after the first line.
- */
-struct read_result read_trace(FILE *file, const char *name, bool header_only, processes *found);
+enum depth { READ_ALL, READ_HEADER, READ_AND_KEEP_LINES };
+
+/* Appends the file's process, or its processes if traces were joined. */
+struct read_result read_trace(FILE *file, const char *name, enum depth depth, processes *found);

@@ -166,6 +166,7 @@ static const struct machine *read_machine(const json_t *record, size_t order)
         .address_space = number_or(limits, "address_space", -1),
         .address_space_hard = number_or(limits, "address_space_hard", -1),
         .locked_memory = number_or(limits, "locked_memory", -1),
+        .open_files = number_or(limits, "open_files", -1),
         .environment = read_variables(record, "environment"),
         .order = order,
     };
@@ -489,6 +490,7 @@ void read_header(struct process *process, const json_t *record)
     process->id = process->identity = text_or(record, "process", "?");
     process->run = text_or(record, "run", process->id);
     process->parent = text_field(record, "parent");
+    process->kernel = text_field(record, "kernel");
     process->host = text_or(record, "host", "?");
     process->executable = text_or(record, "executable", "?");
     process->pid = amount_field(record, "pid");

@@ -1,6 +1,7 @@
 #include "model/run.h"
 
 #include "cudatrace/format.h"
+#include "model/archive.h"
 #include "model/jobs.h"
 #include "model/reader.h"
 
@@ -10,12 +11,14 @@
 #include <sys/stat.h>
 
 /* A directory holds other things too, so a file that is no trace is reported only if it is named like one. */
-static void read_file(struct run *run, const char *path, bool header_only, bool expected, processes *found)
+static void read_file(struct run *run, const char *path, enum depth depth, bool expected, processes *found)
 {
     FILE *file = equal(path, "-") ? stdin : fopen(path, "rbe");
     struct read_result result = {file ? NULL : intern(strerror(errno)), true};
-    if (file)
-        result = read_trace(file, path, header_only, found);
+    if (file && depth != READ_HEADER && is_gzip(file))
+        result = read_archive(file, path, depth, run);
+    else if (file)
+        result = read_trace(file, path, depth, found);
     if (file && file != stdin)
         fclose(file);
     if (result.error && (expected || !result.foreign))
@@ -44,7 +47,7 @@ static processes read_headers(struct run *run, const char *directory, struct sel
         struct stat status;
         bool named_so = matches(name, TRACE_PREFIX "*.jsonl*");
         if ((named_so || !just_written) && stat(path, &status) == 0 && S_ISREG(status.st_mode))
-            read_file(run, path, true, named_so, &headers);
+            read_file(run, path, READ_HEADER, named_so, &headers);
         show_progress(selection, "listing", i + 1, count);
         free(entries[i]);
     }
@@ -76,7 +79,7 @@ static void read_directory(struct run *run, const char *directory, struct select
     each (header, headers) {
         show_progress(selection, "reading", header - headers.items, headers.count);
         if (selection.all || sorted_strings_have(wanted, (*header)->run))
-            read_file(run, (*header)->file, false, true, &run->processes);
+            read_file(run, (*header)->file, selection.depth, true, &run->processes);
     }
     show_progress(selection, "reading", headers.count, headers.count);
     if (!selection.all && !selection.run)
@@ -151,7 +154,7 @@ struct run run_load(strings paths, struct selection selection)
         if (stat(*path, &status) == 0 && S_ISDIR(status.st_mode))
             read_directory(&run, *path, selection);
         else
-            read_file(&run, *path, false, true, &run.processes);
+            read_file(&run, *path, selection.depth, true, &run.processes);
     }
     run_arrange(&run);
     return run;

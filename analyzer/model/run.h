@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/process.h"
+#include "model/reader.h"
 
 struct unreadable {
     const char *path, *reason;
@@ -17,9 +18,10 @@ struct selection {
     bool all;                                                      /* every run of a directory, not only the newest */
     const char *run;                                               /* or only this one */
     void (*progress)(const char *step, size_t done, size_t total); /* may be NULL */
+    enum depth depth;
 };
 
-/* Reads files, directories, and "-" for standard input. */
+/* Reads files, archives, directories, and "-" for standard input. */
 struct run run_load(strings paths, struct selection selection);
 
 /* Sorts the processes and makes their ids unique. run_load ends with this. */

@@ -46,9 +46,10 @@ static json_t *native_json(const struct stack *stack)
 {
     json_t *frames = json_array();
     each (frame, stack->native)
-        json_array_append_new(frames, json_pack("{so so so sn sn}", "module", string(frame->module), "function",
+        json_array_append_new(frames, json_pack("{so so so so so}", "module", string(frame->module), "function",
                                                 string(demangle(frame->function)), "offset", string(frame->offset),
-                                                "file", "line"));
+                                                "file", string(frame->file), "line",
+                                                frame->file ? json_integer(frame->line) : json_null()));
     return frames;
 }
 

@@ -2,7 +2,7 @@
 
 #include "model/describe.h"
 
-static const char *origin(const struct library *library)
+const char *library_origin(const struct library *library)
 {
     strings parts = {0};
     if (owner_text(library))
@@ -25,7 +25,7 @@ static const char *table_of(const struct process *process)
         *list_add(&rows) = format("  %-28s %-14s %s\n  %43s %s\n",
                                   printable(library->soname ? library->soname : base_name(library->path)),
                                   printable(library->version ? library->version : "-"), printable(library->path), "",
-                                  printable(origin(library)));
+                                  printable(library_origin(library)));
     }
     each (runtime, process->static_runtimes)
         *list_add(&rows) = format("  %-28s %-14s inside %s\n", "static CUDA runtime",

@@ -2,15 +2,39 @@
 #pragma once
 
 #include "model/findings.h"
+#include "model/redaction.h"
 
 #include <stdio.h>
 
 struct style {
     bool colour, verbose;
+    bool shows_names;            /* Markdown is not to be redacted */
+    struct redaction *redaction; /* for text and Markdown; or NULL */
 };
 
 void render_text(FILE *out, const struct report *report, struct style style);
 void render_json(FILE *out, const struct report *report);
+void render_markdown(FILE *out, const struct report *report, struct style style);
+void render_html(FILE *out, const struct report *report);
+
+/* Returns whether the runs differ. */
+bool render_differences(FILE *out, const struct report *good, const struct report *bad, struct style style);
+
+/* What a renderer writes, as a string. */
+const char *rendered(void (*render)(FILE *out, const struct report *report, struct style style),
+                     const struct report *report, struct style style);
+
+/* A stack's frames, the Python ones first. */
+strings frame_lines(const struct stack *stack);
+
+/* The stack that shows where a process failed, or NULL. */
+const struct stack *failing_stack(const struct process_report *entry);
+
+/* Who loaded a library, by which rule, and from which package. */
+const char *library_origin(const struct library *library);
+
+/* The healthy verdict's evidence. */
+strings signs_of_health(const struct report *report);
 
 /* The GPU libraries of each process, as a table. */
 void render_libraries(FILE *out, const struct run *run);

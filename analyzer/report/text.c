@@ -1,7 +1,9 @@
 #include "report/report.h"
 
 #include "model/describe.h"
+#include "model/differences.h"
 #include "model/kernels.h"
+#include "model/setting.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -10,6 +12,7 @@
 #define FRAMES_SHOWN 6
 #define EVIDENCE_SHOWN 16
 #define FINDINGS_SHOWN 8
+#define DIFFERENCES_SHOWN 10
 
 #define BOLD "1"
 #define BLUE "1;34"
@@ -34,6 +37,7 @@ const char *shell_assignment(const struct variable *variable)
 
 static void paint(const struct page *page, const char *colour, const char *text)
 {
+    text = page->style.redaction ? redacted(page->style.redaction, text) : text;
     if (page->style.colour && colour && *text)
         fprintf(page->out, "\033[%sm%s\033[0m", colour, printable(text));
     else
@@ -88,29 +92,10 @@ static void show_finding(const struct page *page, const struct report *report, c
 
 static void show_health(const struct page *page, const struct report *report)
 {
-    const struct process *user = NULL;
-    each (entry, report->processes) {
-        if (entry->process->init_pid && (!user || (!user->last_launch && entry->process->last_launch)))
-            user = entry->process;
-    }
+    strings signs = signs_of_health(report);
     line(page, GREEN, "healthy", BOLD, ": no CUDA failure that matters");
-    if (!user)
-        return;
-    strings gpus = {0}, versions = {0};
-    each (gpu, user->gpus) {
-        if (held_before(user, gpu) >= 0 || !user->contexts.count)
-            *list_add(&gpus) = gpu_text(user, gpu);
-    }
-    line(page, BLUE, "   = ", NULL,
-         format("%s %s %s with %s", process_name(user), user->last_launch ? "ran kernels on" : "found",
-                gpus.count ? in_words(gpus, 3) : "a GPU", driver_text(user)));
-    each (library, user->libraries) {
-        if (library->version && versions.count < 64 &&
-            matches(base_name(library->found_at), "libcudart* libcublas.so* libcudnn.so* libnccl.so* libnvinfer.so*"))
-            strings_add_once(&versions, format("%s %s", library_stem(library->found_at), library->version));
-    }
-    if (versions.count)
-        line(page, BLUE, "   = ", NULL, format("%s; cudatrace libs lists them all", join(versions, ", ")));
+    each (sign, signs)
+        line(page, BLUE, "   = ", NULL, *sign);
 }
 
 static void show_details(const struct page *page, const struct process_report *entry)
@@ -143,13 +128,13 @@ static void show_details(const struct page *page, const struct process_report *e
     }
     each (dismissal, entry->dismissed)
         line(page, BLUE, "  dismissed: ", NULL, format("%s: %s", dismissal->what, dismissal->why));
-    strings frameworks = {0};
-    each (library, process->libraries) {
-        if (library->kind == LIBRARY_FRAMEWORK && owner_text(library) && frameworks.count < 16)
-            strings_add_once(&frameworks, owner_text(library));
+    aspects setting = aspects_of(process);
+    each (aspect, setting) {
+        if (matches(aspect->name, "frameworks driver* GPUs?that*") && aspect->value && !equal(aspect->value, "none"))
+            line(page, BLUE, format("  %s: ", aspect->name), NULL, aspect->value);
     }
-    if (frameworks.count)
-        line(page, BLUE, "  frameworks: ", NULL, join(frameworks, ", "));
+    if (process->machine && process->machine->packages.count)
+        line(page, BLUE, "  installed beside them: ", NULL, join(process->machine->packages, ", "));
 }
 
 void render_text(FILE *out, const struct report *report, struct style style)
@@ -174,4 +159,36 @@ void render_text(FILE *out, const struct report *report, struct style style)
         if (style.verbose)
             show_details(&page, entry);
     }
+}
+
+static void show_side(const struct page *page, const char *label, const struct report *report)
+{
+    const struct finding *cause = report->verdict == FAILED ? report->findings.items[0] : NULL;
+    line(page, BOLD, label, NULL,
+         format("%s, %s%s", process_name(main_process(report)->process), verdict_name(report->verdict),
+                cause ? format(" with %s: %s", cause->id, cause->summary) : ""));
+}
+
+bool render_differences(FILE *out, const struct report *good, const struct report *bad, struct style style)
+{
+    const struct page page = {out, style};
+    differences found = differences_between(good, bad);
+    bool same_outcome = good->verdict == bad->verdict &&
+                        (bad->verdict != FAILED || equal(good->findings.items[0]->id, bad->findings.items[0]->id));
+    show_side(&page, "good: ", good);
+    show_side(&page, " bad: ", bad);
+    if (!found.count)
+        fprintf(out, "\nnothing %sthat is recorded differs\n", same_outcome ? "" : "else ");
+
+    size_t shown = 0;
+    for (; shown < found.count && (style.verbose || shown < DIFFERENCES_SHOWN); shown++) {
+        const struct difference *difference = &found.items[shown];
+        fputc('\n', out);
+        line(&page, BOLD, difference->name, NULL, difference->is_blamed ? " (bears on the cause)" : "");
+        line(&page, GREEN, "  good: ", NULL, difference->good);
+        line(&page, "1;31", "   bad: ", NULL, difference->bad);
+    }
+    if (shown < found.count)
+        fprintf(out, "\nand %zu lesser differences, which --verbose shows\n", found.count - shown);
+    return found.count || !same_outcome;
 }

@@ -5,7 +5,8 @@
 #include "rules/knowledge.h"
 
 #define FRAMES_BLAMED 4
-#define SHARE_TRACE "send the trace to whoever supports this program or machine"
+#define SHARE_TRACE                                                                                                    \
+    "send the trace to whoever supports this program or machine; cudatrace redact packs it without names"
 
 static void say_what_is_ruled_out(struct finding *finding, const struct process *process)
 {
@@ -36,7 +37,8 @@ static void unexplained_call(struct inquiry *inquiry)
     finding->lost_a_peer = matches(failure->name, "ncclRemoteError ncclSystemError");
     finding_evidence(finding, "the call was %s", call_text(failure));
     each (line, failure->log)
-        finding_evidence(finding, "the driver logged: %s", *line);
+        finding_evidence(finding, "%s: %s",
+                         equal(failure->domain, "nccl") ? "NCCL's last message" : "the driver logged", *line);
     each (call, failure->system_calls) {
         if (matches(call->path, "/dev/nvidia*") || !matches(call->call, "open connect"))
             finding_evidence(finding, "the driver's %s%s%s failed: %s", call->call, call->path ? " of " : "",

@@ -3,6 +3,8 @@
 
 static const char *gap_in_words(const char *reason)
 {
+    if (equal(reason, "damaged"))
+        return "the trace was cut off or damaged before it was redacted";
     if (equal(reason, "profiled"))
         return "the program is built with -pg, which takes the hook that libraries are seen by";
     if (equal(reason, "dlmopen"))

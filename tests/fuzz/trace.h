@@ -1,6 +1,7 @@
 /* What must hold of the analyzer for any input. Shared by the fuzzer and the property test. */
 #pragma once
 
+#include "model/archive.h"
 #include "model/reader.h"
 #include "report/report.h"
 #include "rules/diagnose.h"
@@ -17,6 +18,9 @@ static inline bool reports_hold(struct run *run)
     FILE *out = open_memstream(&text, &size);
     render_text(out, &report, (struct style){.verbose = true});
     render_libraries(out, run);
+    render_html(out, &report);
+    render_markdown(out, &report, (struct style){.redaction = redaction_for(run, NULL)});
+    render_differences(out, &report, &report, (struct style){0});
     fclose(out);
     out = open_memstream(&json, &size);
     render_json(out, &report);
@@ -37,9 +41,11 @@ static inline bool analyzer_holds(const void *bytes, size_t size)
 {
     struct run run = {0};
     FILE *file = size ? fmemopen((void *)bytes, size, "rb") : fopen("/dev/null", "rb");
-    struct read_result result = read_trace(file, "sample", false, &run.processes);
+    bool is_archive = is_gzip(file);
+    struct read_result result = is_archive ? read_archive(file, "sample", READ_ALL, &run)
+                                           : read_trace(file, "sample", READ_ALL, &run.processes);
     fclose(file);
-    bool holds = result.error ? !run.processes.count : reports_hold(&run);
+    bool holds = result.error ? is_archive || !run.processes.count : reports_hold(&run);
     memory_release();
     return holds;
 }

@@ -34,7 +34,7 @@ def test_version_and_help():
     assert re.fullmatch(r"cudatrace \d+\.\d+\.\d+\n", cudatrace("--version").stdout)
     overview = cudatrace("--help")
     assert overview.returncode == 0
-    for command in ("run", "analyze", "libs", "check", "attach", "kube", "explain"):
+    for command in ("run", "analyze", "libs", "diff", "redact", "check", "attach", "kube", "explain"):
         assert f"cudatrace {command} " in overview.stdout
         assert cudatrace(command, "--help").stdout.startswith(f"usage: cudatrace {command} ")
 

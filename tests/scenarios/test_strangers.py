@@ -1,6 +1,6 @@
 """Traces that were cut, damaged, converted or never were traces. All are EDITED copies of recorded ones."""
 
-import gzip
+import bz2
 import json
 import shutil
 
@@ -67,7 +67,7 @@ def test_flipped_bit_is_noticed(tmp_path):
 BAD_FILES = {
     "it is empty": b"",
     "not a cudatrace trace": b'{"some": "log"}\n',
-    "packed with gzip": gzip.compress(HEADER),
+    "packed with bzip2": bz2.compress(HEADER),
     "it is cut off": HEALTHY.read_bytes()[:40],
     "cut off inside its first line": HEADER[:60],
     "has trace format 2, and this cudatrace reads up to 1": json.dumps(json.loads(HEADER) | {"format": 2}).encode(),

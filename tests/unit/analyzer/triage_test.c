@@ -15,7 +15,7 @@ static struct report report_of(const char *records)
     struct run *run = NEW(struct run);
     const char *text = join(split(records, "'"), "\"");
     FILE *file = fmemopen((void *)text, strlen(text), "r");
-    cr_assert_null(read_trace(file, "made-up", false, &run->processes).error);
+    cr_assert_null(read_trace(file, "made-up", READ_ALL, &run->processes).error);
     fclose(file);
     return diagnose(run);
 }

@@ -1,0 +1,172 @@
+#include "model/archive.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tar.h>
+
+#include "cudatrace/format.h"
+#include "model/text.h"
+
+#define BLOCK 512
+#define GZIP_WINDOW (16 + MAX_WBITS)
+
+/* POSIX's ustar header. Its numbers are in octal. */
+struct header {
+    char name[100], mode[8], user[8], group[8], size[12], time[12], checksum[8], type, link[100], magic[6], version[2];
+    char rest[247];
+};
+
+struct unpacker {
+    FILE *file;
+    z_stream stream;
+    const char *damage;
+    bool is_refused, has_ended;
+    size_t compressed;
+    size_t left;         /* of the member being read */
+    struct header start; /* of a file that turns out to be no tar */
+    size_t start_size, start_read;
+    unsigned char input[16 << 10];
+};
+
+bool is_gzip(FILE *file)
+{
+    return ungetc(getc(file), file) == 0x1f;
+}
+
+static size_t unpack(struct unpacker *unpacker, void *to, size_t size)
+{
+    z_stream *stream = &unpacker->stream;
+    stream->next_out = to;
+    stream->avail_out = size;
+    while (stream->avail_out && !unpacker->damage && !unpacker->has_ended) {
+        if (!stream->avail_in) {
+            stream->next_in = unpacker->input;
+            unpacker->compressed += stream->avail_in =
+                fread(unpacker->input, 1, sizeof unpacker->input, unpacker->file);
+        }
+        int status = inflate(stream, Z_NO_FLUSH);
+        unpacker->has_ended = status == Z_STREAM_END;
+        if (status != Z_OK && status != Z_STREAM_END)
+            unpacker->damage = status == Z_BUF_ERROR ? "it is cut off" : "its compressed data is damaged";
+        if ((unpacker->is_refused =
+                 stream->total_out > ARCHIVE_BYTES_LIMIT || unpacker->compressed > ARCHIVE_BYTES_LIMIT))
+            unpacker->damage = format("it holds more than the limit of %s", byte_size(ARCHIVE_BYTES_LIMIT));
+    }
+    return size - stream->avail_out;
+}
+
+static ssize_t read_member(void *context, char *to, size_t size)
+{
+    struct unpacker *unpacker = context;
+    size_t held = unpacker->start_size - unpacker->start_read, count = held && held < size ? held : size;
+    if (held) {
+        memcpy(to, (const char *)&unpacker->start + unpacker->start_read, count);
+        unpacker->start_read += count;
+    } else {
+        unpacker->left -= count = unpack(unpacker, to, size < unpacker->left ? size : unpacker->left);
+    }
+    return (ssize_t)count;
+}
+
+static struct read_result read_one(struct unpacker *unpacker, const char *name, enum depth depth, processes *found)
+{
+    FILE *member = fopencookie(unpacker, "r", (cookie_io_functions_t){.read = read_member});
+    if (!member)
+        return (struct read_result){intern(strerror(errno))};
+    size_t before = found->count;
+    struct read_result result = read_trace(member, name, depth, found);
+    fclose(member);
+    if (found->count > before && unpacker->damage)
+        found->items[found->count - 1]->damage = unpacker->damage;
+    return result;
+}
+
+static void skip(struct unpacker *unpacker, size_t size)
+{
+    static char scratch[64 << 10];
+    for (size_t count = 1; size && count; size -= count)
+        count = unpack(unpacker, scratch, size < sizeof scratch ? size : sizeof scratch);
+}
+
+static void read_members(struct unpacker *unpacker, struct header header, const char *archive, enum depth depth,
+                         struct run *run)
+{
+    for (size_t seen = 0; *header.name && !unpacker->damage; seen++) {
+        const char *name = format("%s/%.*s", archive, (int)sizeof header.name, header.name);
+        size_t size = unpacker->left = strtoull(format("%.*s", (int)sizeof header.size, header.size), NULL, 8);
+        bool is_file = header.type == REGTYPE || header.type == AREGTYPE;
+        struct read_result result =
+            is_file ? read_one(unpacker, name, depth, &run->processes) : (struct read_result){0};
+        if (result.error && (!result.foreign || matches(base_name(name), TRACE_PREFIX "*.jsonl*")))
+            *list_add(&run->unreadable) = (struct unreadable){name, result.error};
+        skip(unpacker, unpacker->left + -size % BLOCK);
+        if (unpack(unpacker, &header, BLOCK) != BLOCK && !unpacker->damage)
+            unpacker->damage = "it is cut off";
+        if ((unpacker->is_refused |= seen == ARCHIVE_FILES_LIMIT) && !unpacker->damage)
+            unpacker->damage = format("it holds more than the limit of %d files", ARCHIVE_FILES_LIMIT);
+    }
+    skip(unpacker, SIZE_MAX); /* to the checksum */
+}
+
+struct read_result read_archive(FILE *file, const char *name, enum depth depth, struct run *run)
+{
+    struct unpacker *unpacker = NEW(struct unpacker);
+    struct read_result result = {0};
+    size_t before = run->processes.count;
+    unpacker->file = file;
+    if (inflateInit2(&unpacker->stream, GZIP_WINDOW) != Z_OK)
+        return (struct read_result){"there is no memory to unpack it"};
+
+    size_t size = unpack(unpacker, &unpacker->start, BLOCK);
+    if (size == BLOCK && memcmp(unpacker->start.magic, TMAGIC, strlen(TMAGIC)) == 0) {
+        read_members(unpacker, unpacker->start, name, depth, run);
+        result.error = unpacker->damage                 ? unpacker->damage
+                       : run->processes.count == before ? "it holds no trace"
+                                                        : NULL;
+    } else {
+        unpacker->start_size = size;
+        unpacker->left = SIZE_MAX;
+        result = read_one(unpacker, name, depth, &run->processes);
+        result.error = result.error && unpacker->damage ? unpacker->damage : result.error;
+    }
+    if (unpacker->is_refused)
+        run->processes.count = before;
+    inflateEnd(&unpacker->stream);
+    return result;
+}
+
+static bool write_bytes(gzFile archive, const void *bytes, size_t size)
+{
+    return !size || gzfwrite(bytes, size, 1, archive) == 1;
+}
+
+/* It has no owner and no time, which would tell on the user. */
+bool archive_add(gzFile archive, const char *name, const char *text)
+{
+    static const char zeros[BLOCK];
+    struct header header = {.mode = "0000644",
+                            .user = "0000000",
+                            .group = "0000000",
+                            .time = "00000000000",
+                            .type = REGTYPE,
+                            .magic = TMAGIC,
+                            .version = {'0', '0'}};
+    size_t size = strlen(text);
+    unsigned checksum = 0;
+    snprintf(header.name, sizeof header.name, "%s", name);
+    snprintf(header.size, sizeof header.size, "%011o", (unsigned)size);
+    memset(header.checksum, ' ', sizeof header.checksum);
+    for (size_t i = 0; i < sizeof header; i++)
+        checksum += ((const unsigned char *)&header)[i];
+    snprintf(header.checksum, sizeof header.checksum, "%06o", checksum & 0777777);
+    return write_bytes(archive, &header, sizeof header) && write_bytes(archive, text, size) &&
+           write_bytes(archive, zeros, -size % BLOCK);
+}
+
+bool archive_end(gzFile archive)
+{
+    static const char zeros[2 * BLOCK];
+    bool written = write_bytes(archive, zeros, sizeof zeros);
+    return gzclose(archive) == Z_OK && written;
+}
