@@ -40,7 +40,8 @@ struct settings {
 
 static struct {
     enum { OFF, OURS, USERS, UNSUPPORTED } state;
-    int (*set)(int, void *, size_t *), (*get)(int, void *, size_t *), (*get_limit)(size_t *, int);
+    int (*set)(int, void *, size_t *), (*set_in_context)(int, void *, size_t *), (*get)(int, void *, size_t *),
+        (*get_limit)(size_t *, int);
     struct settings original, ours;
     long pid;
     int64_t start_s;
@@ -87,6 +88,7 @@ void core_dumps_start(const struct provider *driver)
     if (!process_wants_kernel_faults())
         return;
     cores.set = provider_function(driver, "cuCoredumpSetAttributeGlobal");
+    cores.set_in_context = provider_function(driver, "cuCoredumpSetAttribute");
     cores.get = provider_function(driver, "cuCoredumpGetAttributeGlobal");
     cores.get_limit = provider_function(driver, "cuCtxGetLimit");
     cores.pid = sys(getpid);
@@ -107,8 +109,11 @@ void core_dumps_start(const struct provider *driver)
 
 void core_dumps_give_way(void)
 {
-    if (cores.state == OURS)
+    if (cores.state == OURS) {
         apply(&cores.original);
+        exchange(cores.set_in_context, &cores.original,
+                 strlen(cores.original.file) + 1); /* it took ours when it was made */
+    }
     cores.state = USERS;
 
     FORMAT(cores.original.file, "?"); /* the program may choose another */

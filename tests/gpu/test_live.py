@@ -115,6 +115,21 @@ def test_cores_are_kept_when_asked_for(workplace):
     assert result.returncode == 7 and f"for cuda-gdb: {core}" in result.stderr
 
 
+OWN_SETTINGS = """
+from ctypes import *
+cu, context, flags = CDLL("libcuda.so.1"), c_void_p(), c_int(-1)
+cu.cuInit(0); cu.cuDevicePrimaryCtxRetain(byref(context), 0); cu.cuCtxSetCurrent(context)
+cu.cuCoredumpSetAttribute(5, b"own", byref(c_size_t(4)))
+for get in (cu.cuCoredumpGetAttribute, cu.cuCoredumpGetAttributeGlobal):
+    print(get(7, byref(flags), byref(c_size_t(4))), flags.value)
+"""
+
+
+def test_programs_own_core_dump_settings_win(workplace):
+    command = ["python3", "-c", OWN_SETTINGS]
+    assert cudatrace("run", "--kernel-faults", *command, cwd=workplace).stdout == execute(command).stdout != ""
+
+
 @pytest.mark.parametrize("name", ATTACHED)
 def test_attach(name, workplace):
     command, is_traced, check = ATTACHED[name]
