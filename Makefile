@@ -3,6 +3,8 @@
 # make test       every test that needs no GPU
 # make test-gpu   the scenarios that need one
 # make lint       formatting and static checks
+# make install    into PREFIX, under DESTDIR; make uninstall takes it out
+# make dist       a wheel, a .deb and a tarball, in build/dist
 # make tables     regenerate preload/tables from NVIDIA's headers
 # Each installs what it needs on first use, through scripts/setup.
 
@@ -41,7 +43,7 @@ all: build/libcudatrace.so build/cudatrace
 .deps/%.ready: scripts/setup scripts/parts.ini
 	scripts/setup $*
 	@touch $@
-.deps/demo.ready .deps/lint.ready .deps/tables.ready: | .deps/build.ready
+.deps/demo.ready .deps/dist.ready .deps/lint.ready .deps/tables.ready: | .deps/build.ready
 .deps/test.ready: | .deps/demo.ready
 .PRECIOUS: .deps/%.ready
 
@@ -67,6 +69,7 @@ build/analyzer/%.o: analyzer/% | .deps/build.ready
 	@$(CC) $(CLI_FLAGS) $(OLD_GLIBC) $(WARNINGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 build/analyzer/cli/explain.c.o: docs/diagnoses.md
+build/analyzer/report/html.c.o: analyzer/report/page.css
 
 build/analyzer/live/kit.c.o: build/start
 
@@ -88,5 +91,6 @@ tables: .deps/tables.ready
 clean:
 	rm -rf build
 
+-include scripts/packaging/packaging.mk
 -include tests/tests.mk
 -include $(SHIM_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)

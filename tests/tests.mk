@@ -103,7 +103,7 @@ $(PROGRAMS)/bench-gpu: scripts/bench/gpu.cu | .deps/demo.ready
 demo: all $(PROGRAMS)/sum
 	@scripts/demo
 
-test: all $(TEST_PROGRAMS) build/recorder-tests build/analyzer-tests
+test: all dist $(TEST_PROGRAMS) build/recorder-tests build/analyzer-tests
 	@scripts/test
 
 gpu-programs: all $(GPU_PROGRAMS)
@@ -125,5 +125,5 @@ bench-ranks: all .deps/test.ready
 fuzz: build/fuzz-trace build/fuzz-elf build/fuzz-fatbin $(TEST_PROGRAMS)
 	scripts/fuzz $(FUZZ_SECONDS)
 
-lint: .deps/lint.ready .deps/test.ready
+lint: .deps/lint.ready .deps/dist.ready .deps/test.ready
 	@SHIM_FLAGS='$(COMMON) $(SHIM_INCLUDES)' CLI_FLAGS='$(CLI_FLAGS)' scripts/lint

@@ -1,0 +1,39 @@
+# Installing, and the packages, which are all made of one installed tree.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+SHARE = $(DESTDIR)$(PREFIX)/share
+MANUALS = $(addprefix build/manuals/,cudatrace.1 cudatrace.bash cudatrace.zsh)
+
+.PHONY: install uninstall dist
+
+build/manuals/cudatrace.%: build/cudatrace scripts/packaging/manuals.py docs/usage.md
+	@mkdir -p $(@D)
+	@$(PYTHON) scripts/packaging/manuals.py $* >$@
+
+build/licences.txt: LICENSE NOTICES.md | .deps/build.ready
+	@tail -n +1 $^ .deps/{zstd,zlib}/info/licenses/* .deps/{libunwind,jansson}/copyright | sed 's,^==> \.deps/,==> ,' >$@
+build/licences.txt: SHELL = bash
+
+install: all $(MANUALS) build/licences.txt
+	@install -D -s build/cudatrace "$(DESTDIR)$(PREFIX)/bin/cudatrace"
+	@install -D -s -m 644 build/libcudatrace.so "$(DESTDIR)$(LIBDIR)/libcudatrace.so"
+	@install -D -m 644 build/manuals/cudatrace.1 "$(SHARE)/man/man1/cudatrace.1"
+	@install -D -m 644 build/manuals/cudatrace.bash "$(SHARE)/bash-completion/completions/cudatrace"
+	@install -D -m 644 build/manuals/cudatrace.zsh "$(SHARE)/zsh/site-functions/_cudatrace"
+	@install -D -m 644 build/licences.txt "$(SHARE)/doc/cudatrace/copyright"
+ifeq ($(DESTDIR),)
+	@[ "$$(id -u)" != 0 ] || /sbin/ldconfig
+	@echo "installed $(PREFIX)/bin/cudatrace"
+	@[ -z "$$(LD_PRELOAD=libcudatrace.so env true 2>&1)" ] || \
+	    echo "The loader does not search $(LIBDIR), so preload it by its path: LD_PRELOAD=$(LIBDIR)/libcudatrace.so"
+endif
+
+uninstall:
+	rm -f "$(DESTDIR)$(PREFIX)/bin/cudatrace" "$(DESTDIR)$(LIBDIR)/libcudatrace.so" "$(SHARE)/man/man1/cudatrace.1" \
+	    "$(SHARE)/bash-completion/completions/cudatrace" "$(SHARE)/zsh/site-functions/_cudatrace" \
+	    "$(SHARE)/doc/cudatrace/copyright"
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || /sbin/ldconfig
+
+dist: all $(MANUALS) build/licences.txt .deps/dist.ready
+	@scripts/packaging/dist
