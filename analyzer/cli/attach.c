@@ -154,7 +154,7 @@ static bool read_seconds(const char *text, double *seconds)
 
 static int pid_from(const char *word)
 {
-    if (matches(word, "[1-9]*") && strlen(word) < 10 && !word[strspn(word, "0123456789")])
+    if (word && matches(word, "[1-9]*") && strlen(word) < 10 && !word[strspn(word, "0123456789")])
         return (int)strtol(word, NULL, 10);
     complain("attach needs one PID, or --container NAME");
     return 0;

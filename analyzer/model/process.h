@@ -296,11 +296,13 @@ struct process {
     const struct gpu_core *core;
     const struct shm_shortage *shm;
 
-    bool is_snapshot;                  /* taken from outside, so it has no calls */
-    const char *no_probe, *no_threads; /* why attach had to do without */
+    bool is_snapshot; /* taken from outside, so it has no calls */
+    bool was_watched; /* its threads were read */
     int waited_ms;
+    const char *no_probe, *no_threads; /* why attach had to do without */
+
     LIST(struct live_thread) threads;
-    bool was_watched;
+
     const struct host_side *host_side;
 
     LIST(struct moment) moments;

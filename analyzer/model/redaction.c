@@ -9,7 +9,7 @@
 #include "model/text.h"
 
 #define NAMES_MAX 20000
-#define HOME_PARENTS "/home/ /Users/ /users/"
+
 #define HEX_DIGITS "0123456789abcdef"
 
 /* Names that tell nothing about anyone, and that also stand in paths and messages for other things. As a home directory
@@ -69,11 +69,10 @@ static bool is_word_letter(char letter)
 /* The length of a directory such as "/home/" at `at`, if a name follows it. */
 static size_t home_parent_at(const char *at)
 {
-    for (const char *parent = HOME_PARENTS; *at == '/' && parent;
-         parent = strchr(parent, ' '), parent += parent != NULL) {
-        size_t length = strcspn(parent, " ");
-        if (strncmp(at, parent, length) == 0 && is_word_letter(at[length]))
-            return length;
+    static const char *const parents[] = {"/home/", "/Users/", "/users/"};
+    for (size_t i = 0; *at == '/' && i < sizeof parents / sizeof *parents; i++) {
+        if (starts_with(at, parents[i]) && is_word_letter(at[strlen(parents[i])]))
+            return strlen(parents[i]);
     }
     return 0;
 }

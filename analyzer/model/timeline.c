@@ -88,8 +88,8 @@ events timeline_of(const struct process_report *entry)
     size_t skipped = story.events.count > EVENTS_MAX ? story.events.count - EVENTS_MAX : 0;
     if (skipped)
         *list_add(&told) = (struct event){EVENT_HARMLESS, -1, format("%zu earlier events are left out", skipped)};
-    for (const struct event *event = story.events.items + skipped;
-         story.events.count && event < story.events.items + story.events.count; event++) {
+    for (size_t i = skipped; i < story.events.count; i++) {
+        const struct event *event = &story.events.items[i];
         if (failure && event->order == failure->order && failure->calls.count)
             *list_add(&told) =
                 (struct event){EVENT_CALL, -1, "the thread's last calls", calls_text(failure->calls, SIZE_MAX)};

@@ -8,7 +8,7 @@
 
 static bool is_stuck(const struct finding *finding)
 {
-    return finding && equal(finding->id, "stuck-in-call");
+    return equal(finding->id, "stuck-in-call");
 }
 
 static struct finding *first_error(const struct report *report, bool of_its_own)

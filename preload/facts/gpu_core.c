@@ -185,7 +185,7 @@ static uint64_t ask_processors(const struct file *core, struct gpu_fault *fault)
 bool gpu_core_read(const struct source *source, struct gpu_fault *fault)
 {
     struct file core;
-    Elf64_Shdr lanes;
+    Elf64_Shdr lanes = {0};
     memset(fault, 0, sizeof *fault);
     if (!open_file(&core, source, 0))
         return false;

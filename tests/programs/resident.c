@@ -41,6 +41,7 @@ static void fill_shared_memory(const char *how)
 
 static void act(const char *name, char *value)
 {
+    const char *traces = getenv("CUDATRACE_DIR");
     if (strcmp(name, "load") == 0)
         dlopen(value, RTLD_NOW);
     else if (strcmp(name, "call") == 0)
@@ -53,7 +54,7 @@ static void act(const char *name, char *value)
         printf("pid %d\n", getpid());
     else if (strcmp(name, "unshare") == 0)
         printf("unshare %ld\n", syscall(SYS_unshare, 0));
-    else if (strcmp(name, "link") == 0 && chdir(getenv("CUDATRACE_DIR")) == 0)
+    else if (strcmp(name, "link") == 0 && traces && chdir(traces) == 0)
         printf("link %d\n", symlink(value, "cudatrace-link.jsonl.zst"));
     else if (strcmp(name, "shm") == 0)
         fill_shared_memory(value);

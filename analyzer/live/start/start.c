@@ -64,8 +64,10 @@ void start(long *stack)
     bool is_musl = sys(faccessat, AT_FDCWD, "/lib/ld-musl-x86_64.so.1", F_OK) == 0;
     say(is_musl ? "this image is built on musl" : "this image has no glibc",
         ", and NVIDIA's driver, like cudatrace, needs glibc", *command ? ": starting the command untraced" : "");
-    if (!*command)
+    if (!*command) {
         sys(exit_group, 2);
+        return;
+    }
     bool is_absent = execute(command, environment) == -ENOENT;
     say("cannot run ", *command, is_absent ? ": No such file or directory" : "");
     sys(exit_group, is_absent ? 127 : 126);
