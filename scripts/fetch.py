@@ -2,6 +2,7 @@
 
 import asyncio
 import configparser
+import os
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,10 @@ def main() -> None:
         if name not in parts:
             sys.exit(f"fetch: scripts/parts.ini has no part named {name}")
         fetch(name, parts[name])
+
+    # rattler's threads can still be running, and crash an interpreter that shuts down under them.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

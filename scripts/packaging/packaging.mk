@@ -15,7 +15,10 @@ build/licences.txt: LICENSE NOTICES.md | .deps/build.ready
 	@tail -n +1 $^ .deps/{zstd,zlib}/info/licenses/* .deps/{libunwind,jansson}/copyright | sed 's,^==> \.deps/,==> ,' >$@
 build/licences.txt: SHELL = bash
 
-install: all $(MANUALS) build/licences.txt
+# So that `sudo make install` has nothing left to build as root.
+all: $(MANUALS) build/licences.txt
+
+install: all
 	@install -D -s build/cudatrace "$(DESTDIR)$(PREFIX)/bin/cudatrace"
 	@install -D -s -m 644 build/libcudatrace.so "$(DESTDIR)$(LIBDIR)/libcudatrace.so"
 	@install -D -m 644 build/manuals/cudatrace.1 "$(SHARE)/man/man1/cudatrace.1"
@@ -35,5 +38,5 @@ uninstall:
 	    "$(SHARE)/doc/cudatrace/copyright"
 	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || /sbin/ldconfig
 
-dist: all $(MANUALS) build/licences.txt .deps/dist.ready
+dist: all .deps/dist.ready
 	@scripts/packaging/dist
