@@ -9,7 +9,7 @@ bool is_known_format(const char *form)
 {
     strings forms = split("text json markdown html", " ");
     if (!strings_have(forms, form))
-        complain("no format is named %s; there are %s", form, in_words(forms, 8));
+        complain("no format is named %s; there are %s%s", form, in_words(forms, 8), suggestion(form, forms));
     return strings_have(forms, form);
 }
 

@@ -2,6 +2,7 @@
 
 #include "cli/aftermath.h"
 #include "cli/container.h"
+#include "cudatrace/format.h"
 #include "live/children.h"
 #include "live/files.h"
 #include "rules/diagnose.h"

@@ -53,8 +53,7 @@ const char *find_shim(void);
 /* What `cudatrace run` becomes in its child, once the shim is preloaded. */
 int launch_stage(char **command);
 
-/* What `cudatrace check` starts itself as. It may be followed by the driver to load, and then by PROBE_ONLY_STARTS. */
-#define PROBE_OPTION "--probe"
+/* What follows PROBE_OPTION may name the driver to load, and then be this. */
 #define PROBE_ONLY_STARTS "only-start"
 int probe(const char *library, bool only_starts);
 bool give_up_making_nodes(void);

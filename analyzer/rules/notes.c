@@ -73,7 +73,7 @@ void add_notes(struct inquiry *inquiry)
             as_note(finding_add(inquiry, "container-out-of-sight", CERTAIN,
                                 "a container was started through %s, and what runs in it is not traced",
                                 base_name(inquiry->process->executable)));
-        note->spoils_health = true;
+        note->spoils_health = !inquiry->run_started_driver;
         finding_fix(note, "see whether CUDA works in its image: cudatrace check --image IMAGE");
         finding_fix(note, "trace it directly: cudatrace run -- docker run ..., or cudatrace attach --container NAME");
     }

@@ -1,9 +1,12 @@
 #include "rules/rules.h"
+#include "cudatrace/format.h"
 
 static const char *failure_location(const struct inquiry *inquiry)
 {
     const struct failure *failure = inquiry->failure;
-    const char *where = stack_location(&failure->stack), *what = failure_text(failure);
+    const struct process *process = inquiry->process;
+    bool is_probe = equal(base_name(process->executable), "cudatrace") && strings_have(process->command, PROBE_OPTION);
+    const char *where = is_probe ? "the probe" : stack_location(&failure->stack), *what = failure_text(failure);
     const char *hidden_call = inquiry->outer ? NULL : static_runtime_call(&failure->stack);
     if (inquiry->outer)
         what = format("%s because %s", failure_text(inquiry->outer), what);

@@ -28,6 +28,9 @@
 /* The name under which `cudatrace run` starts itself again, under the shim, to execute the command. */
 #define LAUNCH_STAGE "cudatrace-launch"
 
+/* What `cudatrace check` starts itself with. */
+#define PROBE_OPTION "--probe"
+
 /* Set for that stage alone, to the loader's complaint about the command. The shim then records that, and the command is
  * not executed. */
 #define SETTING_LOADER_ERROR "CUDATRACE_LOADER_ERROR"

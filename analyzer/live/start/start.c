@@ -21,7 +21,7 @@ static void say(const char *before, const char *subject, const char *after)
     sys(write, STDERR_FILENO, line, strlen(line));
 }
 
-/* Alpine's gcompat lends glibc's names to musl, but not its dlfcn library. */
+/* The CLI needs this part of glibc beside libc itself. */
 static bool has_glibc(void)
 {
     char directory[NAME_BYTES], path[PATH_BYTES];
