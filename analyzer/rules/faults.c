@@ -1,10 +1,11 @@
 /* Faults on the GPU itself. They surface at a later, innocent call, and every call after that fails too. */
 #include "rules/rules.h"
 
+#include <string.h>
+
 #include "model/kernels.h"
 #include "rules/host.h"
 #include "rules/knowledge.h"
-#include <string.h>
 
 #define SUSPECTS_NAMED 10
 #define STREAMS_NAMED 3
@@ -107,9 +108,11 @@ static void name_lines(struct finding *finding, const struct process *process, c
 {
     strings lines = {0};
     const struct suspect *culprit = NULL;
-    bool has_graph = false;
+    bool has_graph = false, has_unknown_graph = false;
     each (suspect, process->suspects) {
         has_graph |= suspect->is_graph;
+        bool is_last = suspect + 1 == process->suspects.items + process->suspects.count;
+        has_unknown_graph |= suspect->is_graph && (is_last || !suspect[1].captured);
         if (could_be(suspect, process->core))
             strings_add_once(&lines, launch_text(culprit = suspect));
     }
@@ -131,6 +134,12 @@ static void name_lines(struct finding *finding, const struct process *process, c
     if (!culprit)
         finding_evidence(finding, "its launch was not seen%s",
                          has_graph ? "; it may be a node of a graph that was not made by capture" : "");
+    if (culprit && finding->launch && (!culprit->kernel || has_unknown_graph)) {
+        finding_evidence(finding, "%s; CUDA_LAUNCH_BLOCKING=1 would decide it",
+                         has_unknown_graph ? "a graph whose kernels are not known ran too"
+                                           : "that launch fits, but its kernel's name was not seen");
+        finding->confidence = LIKELY;
+    }
     if (has_lost_launches(process)) {
         finding_evidence(finding, "the list of launches has overflowed, so an earlier line may have launched it too");
         finding->confidence = finding->launch ? LIKELY : finding->confidence;

@@ -123,6 +123,12 @@ def test_native_sites_at_the_same_depth_are_told_apart(box):
     assert [(suspect["stack"][1]["function"], suspect["times"]) for suspect in suspects] == [("one", 3), ("two", 3)]
 
 
-def test_line_is_only_likely_once_the_list_has_overflowed(tmp_path):
+@pytest.mark.parametrize(
+    "edits",
+    [{"stream": {"overflowed": True}}, {"suspect": {"kernel": None}}, {"more": [{"type": "suspect", "graph": True}]}],
+    ids=["overflow", "unnamed", "unknown-graph"],
+)
+def test_line_is_only_likely_where_another_launch_may_be_hidden(tmp_path, edits):
     """A trace from a GPU, EDITED."""
-    assert edited(tmp_path, {"base": "exact-embedding", "stream": {"overflowed": True}}).cause["confidence"] == "likely"
+    cause = edited(tmp_path, {"base": "exact-embedding"} | edits).cause
+    assert cause["confidence"] == "likely" and "launched it" in cause["location"]
