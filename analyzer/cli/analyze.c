@@ -1,9 +1,10 @@
 #include "cli/cli.h"
 
+#include <stdlib.h>
+
 #include "cli/source_lines.h"
 #include "cudatrace/format.h"
 #include "rules/diagnose.h"
-#include <stdlib.h>
 
 bool is_known_format(const char *form)
 {

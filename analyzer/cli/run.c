@@ -1,11 +1,12 @@
 #include "cli/cli.h"
 
+#include <stdlib.h>
+
 #include "cli/aftermath.h"
 #include "cli/container.h"
 #include "cli/termination_log.h"
 #include "cudatrace/format.h"
 #include "live/children.h"
-#include <stdlib.h>
 
 static int run(int count, char **arguments)
 {

@@ -153,3 +153,51 @@ recent_calls read_calls(const json_t *record)
             (struct recent_call){text_or(call, "api", "?"), small_field(call, "code"), number_or(call, "times", 1)};
     return calls;
 }
+
+static struct host_gpu read_host_gpu(const json_t *record)
+{
+    return (struct host_gpu){text_field(record, "name"), text_field(record, "uuid"), text_field(record, "bus"),
+                             text_field(record, "driver"), small_field(record, "minor")};
+}
+
+const struct machine *read_machine(const json_t *record, size_t order)
+{
+    const json_t *limits = json_object_get(record, "limits"), *element;
+    struct machine *machine = NEW(struct machine);
+    *machine = (struct machine){
+        .kernel_module = text_field(record, "kernel_module"),
+        .container = text_field(record, "container"),
+        .asan_library = text_field(record, "asan_library"),
+        .at_init = equal(text_field(record, "at"), "cuInit"),
+        .wsl = flag_field(record, "wsl"),
+        .tegra = flag_field(record, "tegra"),
+        .proc_visible = flag_field(record, "proc_visible"),
+        .sys_visible = flag_field(record, "sys_visible"),
+        .asan_gap_protected = flag_field(record, "asan_gap_protected"),
+        .seccomp = flag_field(record, "seccomp"),
+        .pci_devices_seen = amount_field(record, "pci_devices_seen"),
+        .uid = amount_field(record, "uid"),
+        .suspended_s = amount_field(record, "suspended_s"),
+        .uvm_major = amount_field(json_object_get(record, "majors"), "nvidia-uvm"),
+        .mig_instances = amount_field(record, "mig_instances"),
+        .packages = read_strings(record, "packages"),
+        .address_space = number_or(limits, "address_space", -1),
+        .address_space_hard = number_or(limits, "address_space_hard", -1),
+        .locked_memory = number_or(limits, "locked_memory", -1),
+        .open_files = number_or(limits, "open_files", -1),
+        .environment = read_variables(record, "environment"),
+        .order = order,
+    };
+    each_record (element, record, "gpus")
+        *list_add(&machine->gpus) = read_host_gpu(element);
+    each_record (element, record, "pci")
+        *list_add(&machine->pci) = read_host_gpu(element);
+    each_record (element, record, "groups")
+        *list_add(&machine->groups) = json_integer_value(element);
+    each_record (element, record, "nodes") {
+        *list_add(&machine->nodes) = (struct device_node){text_or(element, "path", "?"), small_field(element, "mode"),
+                                                          small_field(element, "major"), small_field(element, "errno"),
+                                                          amount_field(element, "uid"),  amount_field(element, "gid")};
+    }
+    return machine;
+}

@@ -1,9 +1,10 @@
 #include "model/records.h"
 
-#include "cudatrace/format.h"
-#include "model/fields.h"
 #include <stdlib.h>
 #include <string.h>
+
+#include "cudatrace/format.h"
+#include "model/fields.h"
 
 #define MOMENT_US_MAX (1L << 50)
 #define LIBRARY_LINE_BYTES 4096
@@ -136,54 +137,6 @@ static void on_load_reused(struct process *process, const json_t *record, size_t
     *list_add(&process->reuses) = (struct reuse){text_or(record, "name", "?"), order};
 }
 
-static struct host_gpu read_host_gpu(const json_t *record)
-{
-    return (struct host_gpu){text_field(record, "name"), text_field(record, "uuid"), text_field(record, "bus"),
-                             text_field(record, "driver"), small_field(record, "minor")};
-}
-
-static const struct machine *read_machine(const json_t *record, size_t order)
-{
-    const json_t *limits = json_object_get(record, "limits"), *element;
-    struct machine *machine = NEW(struct machine);
-    *machine = (struct machine){
-        .kernel_module = text_field(record, "kernel_module"),
-        .container = text_field(record, "container"),
-        .asan_library = text_field(record, "asan_library"),
-        .at_init = equal(text_field(record, "at"), "cuInit"),
-        .wsl = flag_field(record, "wsl"),
-        .tegra = flag_field(record, "tegra"),
-        .proc_visible = flag_field(record, "proc_visible"),
-        .sys_visible = flag_field(record, "sys_visible"),
-        .asan_gap_protected = flag_field(record, "asan_gap_protected"),
-        .seccomp = flag_field(record, "seccomp"),
-        .pci_devices_seen = amount_field(record, "pci_devices_seen"),
-        .uid = amount_field(record, "uid"),
-        .suspended_s = amount_field(record, "suspended_s"),
-        .uvm_major = amount_field(json_object_get(record, "majors"), "nvidia-uvm"),
-        .mig_instances = amount_field(record, "mig_instances"),
-        .packages = read_strings(record, "packages"),
-        .address_space = number_or(limits, "address_space", -1),
-        .address_space_hard = number_or(limits, "address_space_hard", -1),
-        .locked_memory = number_or(limits, "locked_memory", -1),
-        .open_files = number_or(limits, "open_files", -1),
-        .environment = read_variables(record, "environment"),
-        .order = order,
-    };
-    each_record (element, record, "gpus")
-        *list_add(&machine->gpus) = read_host_gpu(element);
-    each_record (element, record, "pci")
-        *list_add(&machine->pci) = read_host_gpu(element);
-    each_record (element, record, "groups")
-        *list_add(&machine->groups) = json_integer_value(element);
-    each_record (element, record, "nodes") {
-        *list_add(&machine->nodes) = (struct device_node){text_or(element, "path", "?"), small_field(element, "mode"),
-                                                          small_field(element, "major"), small_field(element, "errno"),
-                                                          amount_field(element, "uid"),  amount_field(element, "gid")};
-    }
-    return machine;
-}
-
 static void on_machine(struct process *process, const json_t *record, size_t order)
 {
     /* The one made just before cuInit is what the driver saw. */
@@ -191,103 +144,10 @@ static void on_machine(struct process *process, const json_t *record, size_t ord
         process->machine = read_machine(record, order);
 }
 
-static void on_host(struct process *process, const json_t *record, size_t order)
-{
-    struct host_side *host = NEW(struct host_side);
-    *host = (struct host_side){
-        .machine = read_machine(record, order),
-        .driver = read_optional_library(record, "driver"),
-        .probe = text_field(record, "probe"),
-        .refused = text_field(record, "refused"),
-        .toolkit = flag_field(record, "toolkit"),
-        .settings = read_variables(record, "settings"),
-        .cdi = read_strings(record, "cdi"),
-    };
-    process->host_side = host;
-}
-
-static void on_threads(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    const json_t *thread;
-    process->was_watched = true;
-    process->waited_ms = small_field(record, "waited_ms");
-    process->threads.count = 0;
-    each_record (thread, record, "threads") {
-        *list_add(&process->threads) =
-            (struct live_thread){amount_field(thread, "thread"), text_field(thread, "in_call"),
-                                 flag_field(thread, "stayed"), flag_field(thread, "moved"), read_calls(thread)};
-    }
-}
-
-static void on_attached(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    process->no_probe = text_field(record, "no_probe");
-    process->no_threads = text_field(record, "no_threads");
-}
-
-static void on_label(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    process->label = text_field(record, "text");
-}
-
 static void on_engine(struct process *process, const json_t *record, size_t order)
 {
     (void)record, (void)order;
     process->is_engine = true;
-}
-
-static void read_triple(int64_t values[3], const json_t *record, const char *key)
-{
-    for (size_t i = 0; i < 3; i++)
-        values[i] = json_integer_value(json_array_get(json_object_get(record, key), i));
-}
-
-static void on_suspect(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    if (process->suspects.count >= ELEMENTS_MAX)
-        return;
-    struct suspect *suspect = list_add(&process->suspects);
-    *suspect = (struct suspect){small_field(record, "stream"),  text_field(record, "kernel"),
-                                text_field(record, "library"),  flag_field(record, "graph"),
-                                flag_field(record, "captured"), .times = amount_field(record, "times"),
-                                .site = read_stack(record)};
-    read_triple(suspect->grid, record, "grid");
-    read_triple(suspect->block, record, "block");
-}
-
-static void on_stream(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    if (process->pending_streams.count < ELEMENTS_MAX)
-        *list_add(&process->pending_streams) =
-            (struct pending_stream){small_field(record, "stream"), text_or(record, "handle", "?"),
-                                    amount_field(record, "pending"), flag_field(record, "overflowed")};
-}
-
-static void on_suspects(struct process *process, const json_t *record, size_t order)
-{
-    (void)order;
-    process->has_suspects = true;
-    process->untracked_launches = amount_field(record, "untracked");
-}
-
-static void on_core(struct process *process, const json_t *record, size_t order)
-{
-    struct gpu_core *core = NEW(struct gpu_core);
-    *core = (struct gpu_core){text_field(record, "dumps"),    text_field(record, "file"),
-                              text_field(record, "kernel"),   text_field(record, "function"),
-                              flag_field(record, "read"),     small_field(record, "exception"),
-                              small_field(record, "threads"), .order = order};
-    read_triple(core->grid, record, "grid");
-    read_triple(core->block, record, "block");
-    read_triple(core->block_index, record, "block_index");
-    read_triple(core->first_thread, record, "first_thread");
-    read_triple(core->last_thread, record, "last_thread");
-    process->core = core;
 }
 
 static void on_shm_full(struct process *process, const json_t *record, size_t order)

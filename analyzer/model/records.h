@@ -10,3 +10,15 @@ void read_record(struct process *process, const json_t *record, size_t order);
 
 /* The ranks of a job repeat each other's libraries, so each such line is parsed once. Returns false for any other. */
 bool read_known_library(struct process *process, const char *line, size_t length, size_t order);
+
+/* In kernel_records.c, for read_record. */
+void on_suspect(struct process *process, const json_t *record, size_t order);
+void on_stream(struct process *process, const json_t *record, size_t order);
+void on_suspects(struct process *process, const json_t *record, size_t order);
+void on_core(struct process *process, const json_t *record, size_t order);
+
+/* In outside_records.c, for read_record. */
+void on_host(struct process *process, const json_t *record, size_t order);
+void on_threads(struct process *process, const json_t *record, size_t order);
+void on_attached(struct process *process, const json_t *record, size_t order);
+void on_label(struct process *process, const json_t *record, size_t order);

@@ -1,9 +1,10 @@
+#include <string.h>
+
 #include "cudatrace/format.h"
 #include "model/describe.h"
 #include "rules/host.h"
 #include "rules/ranks.h"
 #include "rules/rules.h"
-#include <string.h>
 
 #define VALUES_MAX 8
 

@@ -1,8 +1,9 @@
 #include "rules/ranks.h"
 
-#include "rules/rules.h"
 #include <signal.h>
 #include <string.h>
+
+#include "rules/rules.h"
 
 #define WORLD_MAX 1000000
 

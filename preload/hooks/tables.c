@@ -1,8 +1,9 @@
 #include "hooks/tables.h"
 
+#include <stdint.h>
+
 #include "cudatrace/format.h"
 #include "trace/text.h"
-#include <stdint.h>
 
 /* Text needs no relocations, so a process that never loads CUDA never touches it. */
 #define EMBED(name)                                                                                                    \

@@ -39,4 +39,4 @@ uninstall:
 	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || /sbin/ldconfig
 
 dist: all .deps/dist.ready
-	@scripts/packaging/dist
+	@MAKEFLAGS= scripts/packaging/dist
