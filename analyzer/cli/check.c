@@ -19,8 +19,7 @@ struct request {
 
 static struct run probe_here(struct launch *launch)
 {
-    launch->command = array_for_exec(with_words(split(own_path(), ""), PROBE_OPTION));
-    *list_add(&launch->changes) = (struct variable){"CUDA_CACHE_DISABLE", "1"};
+    launch_choose_probe(launch, own_path(), (strings){0});
     struct run run = completed_traces(launch, launch_and_wait(launch));
     if (!run.processes.count)
         complain("the probe left no trace");

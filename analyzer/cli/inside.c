@@ -96,8 +96,7 @@ static int trace_from_kit(const char *self, const char *mode, char **rest)
         launch_in_place(&launch, getpid(), -1);
     if (equal(mode, "probe")) {
         give_up_making_nodes(); /* a process may use our descriptors only if it has all our capabilities */
-        launch.command = array_for_exec(with_list(with_words(split(self, ""), PROBE_OPTION), list_of(rest)));
-        *list_add(&launch.changes) = (struct variable){"CUDA_CACHE_DISABLE", "1"};
+        launch_choose_probe(&launch, self, list_of(rest));
     }
     struct outcome outcome = launch_and_wait(&launch);
     if (outcome.started)

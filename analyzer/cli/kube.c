@@ -8,9 +8,8 @@
 #include "live/kit.h"
 
 #define NAME "cudatrace"
-#define PLACE "/.cudatrace"
-#define TRACES PLACE "/" KIT_TRACES
-#define SHIM PLACE "/libcudatrace.so"
+#define TRACES KIT_PLACE "/" KIT_TRACES
+#define SHIM KIT_PLACE "/libcudatrace.so"
 #define NOBODY 65534
 
 struct request {
@@ -24,7 +23,7 @@ static const char *text_at(const json_t *object, const char *key)
 
 static json_t *mounts(void)
 {
-    return json_pack("[{ss ss}]", "name", NAME, "mountPath", PLACE);
+    return json_pack("[{ss ss}]", "name", NAME, "mountPath", KIT_PLACE);
 }
 
 /* It meets the restricted pod security standard, and leaves a guaranteed pod guaranteed. */
@@ -48,9 +47,9 @@ static json_t *wrapped_command(const json_t *container)
 {
     json_t *command = json_object_get(container, "command");
     const char *log = text_at(container, "terminationMessagePath");
-    if (equal(json_string_value(json_array_get(command, 0)), PLACE "/" KIT_START))
+    if (equal(json_string_value(json_array_get(command, 0)), KIT_PLACE "/" KIT_START))
         return json_incref(command);
-    json_t *wrapped = json_pack("[sssssss]", PLACE "/" KIT_START, "run", "-o", TRACES, "--termination-log",
+    json_t *wrapped = json_pack("[sssssss]", KIT_PLACE "/" KIT_START, "run", "-o", TRACES, "--termination-log",
                                 log ? log : "/dev/termination-log", "--");
     json_array_extend(wrapped, command);
     return wrapped;
@@ -157,7 +156,7 @@ static json_t *patch_for(const struct request *request, const json_t *workload)
         json_array_append_new(order, json_pack("{ss}", "name", text_at(container, "name")));
 
     json_object_set_new(level, "volumes", json_pack("[{ss s{}}]", "name", NAME, "emptyDir"));
-    json_object_set_new(level, "initContainers", json_pack("[oo]", helper(request, NAME, "supply", PLACE), keeper));
+    json_object_set_new(level, "initContainers", json_pack("[oo]", helper(request, NAME, "supply", KIT_PLACE), keeper));
     json_object_set_new(level, "$setElementOrder/containers", order);
     json_object_set_new(level, "containers", containers);
     return containers ? patch : NULL;

@@ -122,3 +122,9 @@ int pass_on(struct outcome outcome)
     raise(number);
     return 128 + number;
 }
+
+void launch_choose_probe(struct launch *launch, const char *self, strings arguments)
+{
+    launch->command = array_for_exec(with_list(with_words(split(self, ""), PROBE_OPTION), arguments));
+    *list_add(&launch->changes) = (struct variable){"CUDA_CACHE_DISABLE", "1"};
+}

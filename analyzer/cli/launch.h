@@ -28,3 +28,6 @@ void launch_in_place(const struct launch *launch, int launcher, int report);
 
 /* Ends as the command did, by the same signal if need be. Returns the status to exit with. */
 int pass_on(struct outcome outcome);
+
+/* Makes the command the probe, which is the CLI at `self`. It leaves no compiled kernel behind. */
+void launch_choose_probe(struct launch *launch, const char *self, strings arguments);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "live/files.h"
 #include "model/text.h"
@@ -28,12 +27,7 @@ static const char *directory_for(const char *controllers, const char *path)
 static bool join_group(const char *controllers, const char *path)
 {
     const char *directory = directory_for(controllers, path);
-    int file = directory ? open(format("%s/cgroup.procs", directory), O_WRONLY | O_CLOEXEC) : -1;
-    if (file < 0)
-        return false;
-    bool joined = write(file, "0", 1) == 1;
-    close(file);
-    return joined;
+    return directory && write_setting(format("%s/cgroup.procs", directory), "0");
 }
 
 bool cgroups_join(const struct target *target)

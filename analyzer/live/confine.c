@@ -20,16 +20,6 @@
 #define CAP_AMBIENT 47
 #define CAP_AMBIENT_CLEAR_ALL 4
 
-static bool write_setting(const char *path, const char *value)
-{
-    int file = open(path, O_WRONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    bool written = write_all(file, (struct bytes){value, strlen(value)});
-    close(file);
-    return written;
-}
-
 static rlim_t next_limit(const char **cursor)
 {
     const char *word = *cursor + strspn(*cursor, " ");

@@ -9,8 +9,6 @@
 #include "live/kit.h"
 #include "model/text.h"
 
-#define KIT_PLACE "/.cudatrace"
-
 /* The options that take no value, from the engine's own help, where the others have a type one space after them. */
 static strings switches_of(strings command)
 {

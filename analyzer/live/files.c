@@ -62,6 +62,16 @@ bool write_all(int descriptor, struct bytes bytes)
     return bytes.data != NULL;
 }
 
+bool write_setting(const char *path, const char *value)
+{
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    bool written = write_all(file, (struct bytes){value, strlen(value)});
+    close(file);
+    return written;
+}
+
 const char *temporary_directory(void)
 {
     const char *const places[] = {getenv("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"};

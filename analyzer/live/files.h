@@ -20,6 +20,9 @@ struct bytes file_bytes(int directory, const char *path, int flags);
 
 bool write_all(int descriptor, struct bytes bytes);
 
+/* For the kernel's own files, which exist already. */
+bool write_setting(const char *path, const char *value);
+
 /* A new directory of mode 0700 from which programs may run, or NULL after complaining. */
 const char *temporary_directory(void);
 

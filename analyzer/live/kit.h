@@ -6,6 +6,7 @@
 
 #include "model/memory.h"
 
+#define KIT_PLACE "/.cudatrace" /* where a container has it mounted */
 #define KIT_START "start"
 #define KIT_TRACES "traces"
 

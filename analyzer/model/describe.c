@@ -231,3 +231,8 @@ const char *processes_text(processes list)
                                 hosts.count > HOSTS_NAMED ? "several hosts" : in_words(hosts, HOSTS_NAMED));
     return labels.count ? format("%s, and %s", ranked, in_words(labels, 3)) : ranked;
 }
+
+const char *process_text(const struct process *process)
+{
+    return processes_text((processes){(struct process **)&process, 1});
+}

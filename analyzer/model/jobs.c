@@ -6,8 +6,6 @@
 #include "model/describe.h"
 #include "model/text.h"
 
-#define RANKS_MAX 1000000
-
 /* One run, as a part of a job. */
 struct part {
     const char *run, *job;

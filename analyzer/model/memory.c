@@ -109,3 +109,10 @@ void *list_grow(void *items, size_t count, size_t *capacity, size_t item_size)
     void *larger = allocate(*capacity * item_size);
     return count ? memcpy(larger, items, count * item_size) : larger;
 }
+
+void list_rotate(void *items, size_t index, size_t item_size)
+{
+    char *bytes = items, *item = memcpy(allocate(item_size), bytes + index * item_size, item_size);
+    memmove(bytes + item_size, bytes, index * item_size);
+    memcpy(bytes, item, item_size);
+}

@@ -34,6 +34,10 @@ void *list_grow(void *items, size_t count, size_t *capacity, size_t item_size);
     ((list)->items = list_grow((list)->items, (list)->count, &(list)->capacity, sizeof *(list)->items),                \
      &(list)->items[(list)->count++])
 
+/* The items before it move back by one. */
+#define list_move_to_front(list, index) list_rotate((list)->items, index, sizeof *(list)->items)
+void list_rotate(void *items, size_t index, size_t item_size);
+
 #define each(item, list)                                                                                               \
     for (__typeof__(&*(list).items) item = (list).items; item && item < (list).items + (list).count; item++)
 

@@ -73,11 +73,6 @@ static void show_answer(FILE *out, const struct report *report, const char *head
         show_finding(out, report, *finding, report->verdict == FAILED && finding == report->findings.items);
 }
 
-static const char *title_of(const struct process_report *entry)
-{
-    return processes_text((processes){(struct process **)&entry->process, 1});
-}
-
 /* One process for each further cause, or all of a small run. */
 static void show_others(FILE *out, const struct report *report, const struct process_report *first)
 {
@@ -92,7 +87,7 @@ static void show_others(FILE *out, const struct report *report, const struct pro
         if (is_new)
             *list_add(&causes) = entry->cause->id;
         html(out, count++ ? "" : "<h2>Other processes</h2>\n");
-        html(out, "<details><summary>%s: %s</summary>\n", title_of(entry),
+        html(out, "<details><summary>%s: %s</summary>\n", process_text(entry->process),
              entry->cause ? entry->cause->id : ending_in_words(entry->process));
         html_process(out, entry);
         html(out, "</details>\n");
@@ -113,7 +108,7 @@ void render_html(FILE *out, const struct report *report)
     fprintf(out, "<style>\n%s</style>\n<main>\n", page_style);
     show_answer(out, report, headline);
     if (report->processes.count > 1)
-        html(out, "<p>Below is %s, one of %s processes.</p>\n", title_of(entry),
+        html(out, "<p>Below is %s, one of %s processes.</p>\n", process_text(entry->process),
              format("%zu", report->processes.count));
     html_process(out, entry);
     html_ranks(out, report);

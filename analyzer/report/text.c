@@ -103,8 +103,7 @@ static void show_details(const struct page *page, const struct process_report *e
     const struct process *process = entry->process;
     const struct failure *failure = entry->first_failure;
     fputc('\n', page->out);
-    line(page, BOLD, processes_text((processes){(struct process **)&entry->process, 1}), NULL,
-         format(" %s", ending_in_words(process)));
+    line(page, BOLD, process_text(process), NULL, format(" %s", ending_in_words(process)));
     if (failure) {
         line(page, BLUE, "  first failure: ", NULL, format("%s, in %s", failure_text(failure), call_text(failure)));
         show_stack(page, &failure->stack);

@@ -31,9 +31,7 @@ static void describe_runtime(struct finding *finding, const struct host_side *ho
 static void lead_with_fix(struct finding *finding, const char *text)
 {
     finding_fix(finding, "%s", text);
-    struct fix added = finding->fixes.items[finding->fixes.count - 1];
-    memmove(finding->fixes.items + 1, finding->fixes.items, (finding->fixes.count - 1) * sizeof added);
-    finding->fixes.items[0] = added;
+    list_move_to_front(&finding->fixes, finding->fixes.count - 1);
 }
 
 /* Asking for a GPU cannot work until the host is set up to pass one. */

@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "cudatrace/format.h"
 #include "model/describe.h"
 #include "rules/host.h"
@@ -113,8 +111,7 @@ void compare_ranks(struct report *report)
             finding->confidence = LIKELY;
             finding_evidence(
                 finding, "NCCL then failed for no other reason that is seen; a run with one version would decide it");
-            memmove(report->findings.items + 1, report->findings.items, (report->findings.count - 1) * sizeof finding);
-            report->findings.items[0] = finding;
+            list_move_to_front(&report->findings, report->findings.count - 1);
             report->first_failed = NULL;
         }
     }

@@ -1,11 +1,8 @@
 #include "rules/ranks.h"
 
 #include <signal.h>
-#include <string.h>
 
 #include "rules/rules.h"
-
-#define WORLD_MAX 1000000
 
 static bool is_stuck(const struct finding *finding)
 {
@@ -45,11 +42,6 @@ void fold_lost_peers(struct report *report)
         finding_evidence(cause, "left waiting inside a call: %s", processes_text(waiting));
 }
 
-static const char *one_text(const struct process *process)
-{
-    return processes_text((processes){(struct process **)&process, 1});
-}
-
 /* By its own host's clock. */
 static int64_t time_of(const struct process *process, size_t order)
 {
@@ -81,11 +73,11 @@ static void count_failure(struct standing *standing, const struct process_report
 static struct standing standing_of(const struct report *report)
 {
     struct standing standing = {0};
-    bool *has_cause = allocate(WORLD_MAX);
+    bool *has_cause = allocate(RANKS_MAX);
     int64_t some_rank = -1;
     each (entry, report->processes) {
         int64_t rank = process_rank(entry->process);
-        if (rank < 0 || rank >= WORLD_MAX)
+        if (rank < 0 || rank >= RANKS_MAX)
             continue;
         standing.several_ranks |= some_rank >= 0 && rank != some_rank;
         some_rank = rank;
@@ -96,7 +88,7 @@ static struct standing standing_of(const struct report *report)
     each (entry, report->processes) {
         struct process *process = (struct process *)entry->process;
         int64_t rank = process_rank(process);
-        if (rank < 0 || rank >= WORLD_MAX || has_cause[rank] || process->forked)
+        if (rank < 0 || rank >= RANKS_MAX || has_cause[rank] || process->forked)
             continue;
         if (ended_by_itself(process))
             *list_add(&standing.quit) = process;
@@ -129,9 +121,8 @@ static struct finding *move_to_front(struct report *report, const struct finding
     each (finding, report->findings) {
         struct finding *merged = *finding;
         if (merged->severity == ERROR && equal(merged->id, own->id) && equal(merged->summary, own->summary)) {
-            memmove(report->findings.items + 1, report->findings.items,
-                    (finding - report->findings.items) * sizeof merged);
-            return report->findings.items[0] = merged;
+            list_move_to_front(&report->findings, finding - report->findings.items);
+            return merged;
         }
     }
     return first_error(report, false);
@@ -158,11 +149,12 @@ void name_first_failure(struct report *report)
     if (standing.several_hosts && standing.several_causes) {
         finding_evidence(cause, "other hosts have other causes, below; their clocks cannot tell which came first");
     } else if (quitter) {
-        finding_evidence(cause, "before this, %s %s, with no CUDA cause", one_text(quitter), ending_in_words(quitter));
+        finding_evidence(cause, "before this, %s %s, with no CUDA cause", process_text(quitter),
+                         ending_in_words(quitter));
     } else if (!standing.several_hosts) {
         report->first_failed = first;
         cause = move_to_front(report, standing.earliest->cause);
-        finding_evidence(cause, "%s failed first", one_text(first));
+        finding_evidence(cause, "%s failed first", process_text(first));
     }
 
     each (process, standing.quit)
@@ -177,7 +169,7 @@ void note_missing_ranks(struct report *report)
     long world = 0;
     each (process, report->run->processes)
         world = process_world_size(*process) > world ? process_world_size(*process) : world;
-    if (world < 2 || world > WORLD_MAX)
+    if (world < 2 || world > RANKS_MAX)
         return;
     bool *seen = allocate(world);
     each (process, report->run->processes) {
