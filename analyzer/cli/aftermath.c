@@ -122,14 +122,13 @@ const struct report *report_on(const struct launch *launch, struct outcome outco
     return NULL;
 }
 
-struct run traces_with(strings paths, const char *lines)
+void append_to_traces(strings paths, const char *lines)
 {
     struct run run = run_load(paths, (struct selection){0});
     each (process, run.processes) {
         if (!(*process)->damage)
             trace_append((*process)->file, lines);
     }
-    return run_load(paths, (struct selection){0});
 }
 
 const char *label_line(const char *label)

@@ -16,8 +16,8 @@ const char *place_text(const struct run *run, const char *directory);
 
 void record_ending(struct process *process, int wait_status);
 
-/* Adds lines to each of these traces, and reads them. */
-struct run traces_with(strings paths, const char *lines);
+/* Leaves a damaged trace as it is. */
+void append_to_traces(strings paths, const char *lines);
 
 /* A record that gives a process a name for reports. */
 const char *label_line(const char *label);

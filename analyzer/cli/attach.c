@@ -82,7 +82,7 @@ static bool record(const struct request *request, struct subject *subject, int w
             *probed ? (struct visit){0}
                     : visit_with_probe(subject->target, &request->launch, probe_arguments(subject->target, process));
         *probed = true;
-        traces_with(visit.traces, label_line(format("the probe beside %s", process_name(process))));
+        append_to_traces(visit.traces, label_line(format("the probe beside %s", process_name(process))));
         *paths = with_list(*paths, visit.traces);
         outside = line_of(json_pack("{ss ss* ss*}", "type", "attached", "no_probe",
                                     visit.lack ? printable(visit.lack) : NULL, "no_threads", subject->lack));
@@ -95,8 +95,9 @@ static bool record(const struct request *request, struct subject *subject, int w
 
 static struct run with_host_side(const struct target *target, strings paths)
 {
-    return target_shares(target, "root") ? run_load(paths, (struct selection){0})
-                                         : traces_with(paths, line_of(host_record()));
+    if (!target_shares(target, "root"))
+        append_to_traces(paths, line_of(host_record()));
+    return run_load(paths, (struct selection){0});
 }
 
 static int examine(const struct request *request, const struct target *root)

@@ -31,7 +31,7 @@ static struct run add_image(const struct request *request, const struct launch *
     strings paths = {0};
     each (process, host->processes)
         *list_add(&paths) = (*process)->file;
-    traces_with(paths, label_line("the probe on the host"));
+    append_to_traces(paths, label_line("the probe on the host"));
     strings inside = probe_image(launch, request->image, request->engine, request->engine_options,
                                  diagnose(host).verdict == HEALTHY);
     return inside.count ? run_load(with_list(paths, inside), (struct selection){0}) : (struct run){0};

@@ -77,7 +77,9 @@ struct outcome run_container(const struct launch *launch, const struct engine_ru
         return outcome;
     }
 
-    struct run traces = traces_with(kit_collect(kit.directory, launch->directory), line_of(host_record()));
+    strings paths = kit_collect(kit.directory, launch->directory);
+    append_to_traces(paths, line_of(host_record()));
+    struct run traces = run_load(paths, (struct selection){0});
     complete_end(&traces, outcome.wait_status);
     if (traces.processes.count)
         *report = show_report(&traces, launch->directory, style);
@@ -130,7 +132,7 @@ strings probe_image(const struct launch *launch, const char *image, const char *
     json_t *host = host_record();
     json_object_set_new(host, "probe", json_string(host_works ? "passed" : "failed"));
     json_object_set_new(host, "refused", json_string(refused ? request : NULL));
-    traces_with(paths, format("%s%s", line_of(host), label_line(format("the probe in %s", image))));
+    append_to_traces(paths, format("%s%s", line_of(host), label_line(format("the probe in %s", image))));
     if (!paths.count)
         complain("the probe did not run in %s", image);
     return paths;
