@@ -148,9 +148,10 @@ static bool read_seconds(const char *text, double *seconds)
 {
     char *end;
     *seconds = strtod(text, &end);
-    if (end == text || *end || !(*seconds >= 0.001 && *seconds <= WAIT_SECONDS_MAX))
+    bool is_valid = end != text && !*end && *seconds >= 0.001 && *seconds <= WAIT_SECONDS_MAX;
+    if (!is_valid)
         complain("--wait takes a number of seconds, above 0 and up to %d", WAIT_SECONDS_MAX);
-    return end != text && !*end && *seconds >= 0.001 && *seconds <= WAIT_SECONDS_MAX;
+    return is_valid;
 }
 
 static int pid_from(const char *word)

@@ -9,7 +9,7 @@
 struct outcome run_container(const struct launch *launch, const struct engine_run *run, struct style style,
                              const struct report **report);
 
-/* Runs the probe in an image. `engine` and `options` may be NULL. Returns the paths of its traces, with the host's
+/* Runs the probe in an image. `engine` may be NULL. Returns the paths of its traces, with the host's
  * side added, or none after complaining. */
 strings probe_image(const struct launch *launch, const char *image, const char *engine, strings options,
                     bool host_works);

@@ -159,8 +159,6 @@ static struct visit visit_with_kit(const struct target *target, const struct lau
     else
         visit.lack = "there is no room for cudatrace's files";
     visit.traces = kit_collect(kit, launch->directory);
-    if (await == await_probe && !visit.lack && !visit.traces.count)
-        visit.lack = "it left no trace";
     close(kit);
     if (scratch)
         remove_tree(scratch);
@@ -169,7 +167,10 @@ static struct visit visit_with_kit(const struct target *target, const struct lau
 
 struct visit visit_with_probe(const struct target *target, const struct launch *launch, strings arguments)
 {
-    return visit_with_kit(target, launch, with_list(split("probe", " "), arguments), await_probe);
+    struct visit visit = visit_with_kit(target, launch, with_list(split("probe", " "), arguments), await_probe);
+    if (!visit.lack && !visit.traces.count)
+        visit.lack = "it left no trace";
+    return visit;
 }
 
 struct visit visit_with_command(const struct target *target, const struct launch *launch)

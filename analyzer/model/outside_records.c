@@ -27,7 +27,7 @@ void on_threads(struct process *process, const json_t *record, size_t order)
     each_record (thread, record, "threads") {
         *list_add(&process->threads) =
             (struct live_thread){amount_field(thread, "thread"), text_field(thread, "in_call"),
-                                 flag_field(thread, "stayed"), flag_field(thread, "moved"), read_calls(thread)};
+                                 flag_field(thread, "stayed"), read_calls(thread)};
     }
 }
 

@@ -204,7 +204,7 @@ struct ending {
 struct live_thread {
     int64_t id;
     const char *in_call;
-    bool stayed, moved; /* in that one call all the time; or some call returned */
+    bool stayed; /* in that one call all the time */
     recent_calls calls;
 };
 

@@ -1,4 +1,4 @@
-/* What only the whole of a job can show. Clocks differ between hosts, so nothing here compares times. */
+/* What only the whole of a job can show. Clocks differ between hosts, so times are compared only within one. */
 #pragma once
 
 #include "model/findings.h"
