@@ -15,6 +15,7 @@ PYTHON = .deps/venv/bin/python
 WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wno-missing-field-initializers
 COMMON = -std=gnu11 -D_GNU_SOURCE -Iinclude -isystem .deps/zstd/include
 ZSTD = .deps/zstd/lib/libzstd.a
+JANSSON = .deps/jansson/libjansson.a
 
 # Both files are built against glibc 2.17. The shim brings its own string functions: see preload/trace/x86_64/strings.c.
 SYSROOT = .deps/sysroot-2.17/x86_64-conda-linux-gnu/sysroot
@@ -30,7 +31,7 @@ SHIM_OBJECTS = $(SHIM_SOURCES:%=build/%.o)
 CLI_FLAGS = $(COMMON) -Ianalyzer -Ipreload -isystem .deps/jansson -isystem .deps/zlib/include
 CLI_SOURCES = $(wildcard analyzer/*/*.c)
 CLI_OBJECTS = $(CLI_SOURCES:%=build/%.o)
-CLI_LIBRARIES = $(ZSTD) .deps/zlib/lib/libz.a .deps/jansson/libjansson.a -l:libsupc++.a -static-libgcc -pthread -ldl
+CLI_LIBRARIES = $(ZSTD) .deps/zlib/lib/libz.a $(JANSSON) -l:libsupc++.a -static-libgcc -pthread -ldl
 # The CLI borrows the recorder's collectors, and takes their records itself: see analyzer/live/facts.c.
 COLLECTORS = $(filter-out %/unwind_support.c.o %/stack.c.o,$(filter build/preload/facts/%,$(SHIM_OBJECTS))) \
              $(addprefix build/preload/trace/,record.c.o sys.c.o text.c.o)

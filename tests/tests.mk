@@ -70,7 +70,7 @@ HEADERS = $(wildcard include/*/*.h analyzer/*/*.h preload/*/*.h tests/*/*.h test
 
 build/recorder-tests: $(wildcard tests/unit/recorder/*.c) $(RECORDER_UNITS) $(HEADERS) | .deps/test.ready
 	@echo "  LD $@"
-	@$(CC) $(UNIT_FLAGS) -Ipreload -Itests -o $@ $(filter %.c,$^) -ljansson -lcriterion
+	@$(CC) $(UNIT_FLAGS) -Ipreload -Itests -isystem .deps/jansson -o $@ $(filter %.c,$^) $(JANSSON) -lcriterion
 
 build/analyzer-tests: $(wildcard tests/unit/analyzer/*.c) $(ANALYZER_UNITS) $(HEADERS) | .deps/test.ready
 	@echo "  LD $@"
