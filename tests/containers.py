@@ -1,5 +1,6 @@
 """Real containers: podman and runc, with a store of their own, and images made of this machine's glibc."""
 
+import contextlib
 import json
 import os
 import re
@@ -100,6 +101,12 @@ class Engine:
         result = execute([*wrapper, CLI, command, "-o", directory, *arguments], self.env | (env or {}))
         return Traced(result, Path(directory))
 
+    @contextlib.contextmanager
     def popen(self, *command):
+        """Kills it in the end, so that a test that fails does not also hang."""
         env = {name: str(value) for name, value in self.env.items()}
-        return subprocess.Popen([str(word) for word in command], env=env, stdout=subprocess.PIPE, text=True)
+        with subprocess.Popen([str(word) for word in command], env=env, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()

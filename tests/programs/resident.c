@@ -11,6 +11,8 @@
 
 #define MEBIBYTE (1 << 20)
 
+static sigset_t nudges;
+
 static void show(const char *path)
 {
     FILE *file = fopen(path, "r");
@@ -62,6 +64,10 @@ static void act(const char *name, char *value)
         exit(atoi(value));
     else if (strcmp(name, "wait") == 0)
         pause();
+    else if (strcmp(name, "await-nudge") == 0)
+        sigwait(&nudges, &(int){0});
+    else if (strcmp(name, "become") == 0)
+        execlp("resident", "resident", value, "wait", NULL);
     else
         dprintf(STDOUT_FILENO, "%s\n", name);
 }
@@ -75,6 +81,9 @@ int main(int count, char **arguments)
 {
     setvbuf(stdout, NULL, _IONBF, 0);
     signal(SIGTERM, leave);
+    sigemptyset(&nudges);
+    sigaddset(&nudges, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &nudges, NULL);
     for (int i = 1; i < count; i++) {
         char *value = strchrnul(arguments[i], '=');
         act(strndupa(arguments[i], value - arguments[i]), value + (*value != 0));

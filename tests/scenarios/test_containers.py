@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import stat
@@ -83,12 +84,20 @@ def test_detached_container(engine, tmp_path):
 
 
 def test_signal_reaches_the_container(engine, tmp_path):
-    with engine.popen(
-        CLI, "run", "-o", tmp_path, "podman", "run", "--rm", "plain", "resident", "ready", "wait"
-    ) as launcher:
+    """podman begins to pass signals on a moment after the container starts. Until then it ignores SIGUSR1."""
+    command = ["podman", "run", "--rm", "plain", "resident", "ready", "await-nudge", "nudged", "wait"]
+    with engine.popen(CLI, "run", "-o", tmp_path, *command) as launcher:
+
+        def answers_a_nudge():
+            launcher.send_signal(signal.SIGUSR1)
+            return select.select([launcher.stdout], [], [], 0.2)[0]
+
         assert launcher.stdout.readline() == "ready\n"
+        wait_until(answers_a_nudge)
+        assert launcher.stdout.readline() == "nudged\n"
         launcher.terminate()
         assert launcher.wait(60) == signal.SIGTERM
+    assert not list((engine.path / "kits").iterdir())
 
 
 def test_dockers_own_client(engine, tmp_path):
@@ -96,22 +105,15 @@ def test_dockers_own_client(engine, tmp_path):
     if not shutil.which("docker"):
         pytest.skip("docker's client is not installed")
     socket = engine.path / "docker.sock"
-    with engine.popen("podman", "system", "service", "--time=0", f"unix://{socket}") as service:
-        try:
-            wait_until(socket.exists)
-            docker = ["docker", "-H", f"unix://{socket}"]
-            options = ["--net", "none", "--ulimit", "nofile=1024", "--ulimit", "nproc=1024"]
-            traced = engine.cudatrace(
-                tmp_path / "run", "run", *docker, "run", "--rm", *options, "localhost/plain", "sum"
-            )
-            assert traced.report.cause["id"] == "driver-not-found", traced.result.stderr
-            engine.start("idle", *WITH_DRIVER, "plain", *IDLE)
-            attached = engine.cudatrace(
-                tmp_path / "attach", "attach", "--engine", " ".join(docker), "--container", "idle"
-            )
-            assert attached.report.cause["id"] == NO_GPU
-        finally:
-            service.terminate()
+    with engine.popen("podman", "system", "service", "--time=0", f"unix://{socket}"):
+        wait_until(socket.exists)
+        docker = ["docker", "-H", f"unix://{socket}"]
+        options = ["--net", "none", "--ulimit", "nofile=1024", "--ulimit", "nproc=1024"]
+        traced = engine.cudatrace(tmp_path / "run", "run", *docker, "run", "--rm", *options, "localhost/plain", "sum")
+        assert traced.report.cause["id"] == "driver-not-found", traced.result.stderr
+        engine.start("idle", *WITH_DRIVER, "plain", *IDLE)
+        attached = engine.cudatrace(tmp_path / "attach", "attach", "--engine", " ".join(docker), "--container", "idle")
+        assert attached.report.cause["id"] == NO_GPU
 
 
 def test_container_started_by_a_script_is_pointed_out(engine, tmp_path):
