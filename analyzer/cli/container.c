@@ -12,6 +12,7 @@
 #include "live/files.h"
 #include "live/host.h"
 #include "live/kit.h"
+#include "live/target.h"
 
 /* Anyone may write to the kit, so it lies in a directory that only we can enter. */
 struct mounted_kit {
@@ -38,14 +39,34 @@ static struct outcome run_untraced(strings command)
     return launch_and_wait(&(struct launch){.command = array_for_exec(command)});
 }
 
-/* A container's first process has no parent of ours, so the engine's exit status tells how it ended. */
-static void complete_end(const struct run *run, int wait_status)
+/* The container's first process, as it last was. NULL if it left no trace. */
+static struct process *first_process(const struct run *run)
 {
-    struct process *command = NULL;
+    struct process *first = NULL;
     each (process, run->processes)
-        command = (*process)->launched ? *process : command;
-    if (command && command->end.how == END_UNSEEN && WIFEXITED(wait_status) && WEXITSTATUS(wait_status))
-        record_ending(command, wait_status);
+        first = (*process)->launched ? *process : first;
+    return first;
+}
+
+/* A container outlives a client that is killed, or detached by its keys. Asking the engine could prompt for sudo's
+ * password, whereas anyone may read a process's mounts. They name a source from the root of its file system. */
+static bool runs_on(const struct mounted_kit *kit, const struct process *first)
+{
+    bool has_ended = first && first->end.how != END_UNSEEN && first->end.how != END_EXEC;
+    return !has_ended && any_process_mounts(format("/%s/kit " KIT_PLACE " ", base_name(kit->shelter)));
+}
+
+/* A container's first process has no parent of ours, so the engine's exit status tells how it ended. */
+static void complete_end(struct process *first, int wait_status)
+{
+    if (first && first->end.how == END_UNSEEN && WIFEXITED(wait_status) && WEXITSTATUS(wait_status))
+        record_ending(first, wait_status);
+}
+
+static void point_to_traces(const struct mounted_kit *kit)
+{
+    complain("the container runs on. To read its traces: cudatrace analyze %s",
+             shell_word(format("%s/" KIT_TRACES, kit->path)));
 }
 
 static void explain_silence(const struct mounted_kit *kit, int wait_status)
@@ -73,21 +94,25 @@ struct outcome run_container(const struct launch *launch, const struct engine_ru
     struct outcome outcome =
         run_untraced(engine_run_with_kit(run, kit.path, launch->run_id, with_list(split("exec --", " "), command)));
     if (run->detaches && outcome.wait_status == 0) {
-        complain("the container runs on. To read its traces: cudatrace analyze %s/" KIT_TRACES, kit.path);
+        point_to_traces(&kit);
         return outcome;
     }
 
     strings paths = kit_collect(kit.directory, launch->directory);
     append_to_traces(paths, line_of(host_record()));
     struct run traces = run_load(paths, (struct selection){0});
-    complete_end(&traces, outcome.wait_status);
+    bool is_running = runs_on(&kit, first_process(&traces));
+    if (!is_running)
+        complete_end(first_process(&traces), outcome.wait_status);
     if (traces.processes.count)
         *report = show_report(&traces, launch->directory, style);
-    else
+    else if (!is_running)
         explain_silence(&kit, outcome.wait_status);
 
     bool was_made = traces.processes.count || outcome.wait_status != W_EXITCODE(STATUS_LAUNCH_FAILED, 0);
-    if (run->removes || !was_made)
+    if (is_running)
+        point_to_traces(&kit);
+    else if (run->removes || !was_made)
         remove_tree(kit.shelter);
     else
         complain("the stopped container needs %s to start again; with --rm, nothing is left", kit.shelter);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -115,4 +116,23 @@ targets gpu_users_under(const struct target *root)
     if (!users.count)
         *list_add(&users) = *root;
     return users;
+}
+
+bool any_process_mounts(const char *text)
+{
+    bool is_mounted = false;
+    char *line = NULL;
+    size_t room = 0;
+    glob_t found = {0};
+    glob("/proc/[0-9]*/mountinfo", GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc && !is_mounted; i++) {
+        FILE *mounts = fopen(found.gl_pathv[i], "re");
+        while (mounts && !is_mounted && getline(&line, &room, mounts) > 0)
+            is_mounted = contains(line, text);
+        if (mounts)
+            fclose(mounts);
+    }
+    free(line);
+    globfree(&found);
+    return is_mounted;
 }

@@ -32,3 +32,6 @@ bool target_shares(const struct target *target, const char *link);
 
 /* The process and its descendants, as far as they have loaded a GPU library; or else the process alone. */
 targets gpu_users_under(const struct target *root);
+
+/* Whether a line of some process's mountinfo has this text. It reads every process that /proc shows. */
+bool any_process_mounts(const char *text);

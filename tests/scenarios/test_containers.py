@@ -7,10 +7,11 @@ import select
 import shutil
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 from containers import WITH_DRIVER, wait_until
-from harness import CLI, OLD_DRIVER, execute, words_of
+from harness import CLI, OLD_DRIVER, analyze, execute, words_of
 
 NO_GPU = "no-gpu-on-machine"
 IDLE = ["resident", "load=libcuda.so.1", "ready", "wait"]
@@ -97,6 +98,43 @@ def test_signal_reaches_the_container(engine, tmp_path):
         assert launcher.stdout.readline() == "nudged\n"
         launcher.terminate()
         assert launcher.wait(60) == signal.SIGTERM
+    assert not list((engine.path / "kits").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT], ids=lambda number: number.name)
+def test_container_outlives_the_engines_client(engine, tmp_path, capfd, number):
+    """The client exits with 0, dies of the signal, and exits with 2. None of that is the container's end."""
+    options = ["--rm", "--name=left", "--sig-proxy=false"]
+    command = ["podman", "run", *options, "plain", "resident", "ready", "await-nudge", "become=later"]
+    with engine.popen(CLI, "run", "-o", tmp_path, *command) as launcher:
+        assert launcher.stdout.readline() == "ready\n"
+        launcher.send_signal(number)
+        launcher.wait(60)
+
+    os.kill(wait_until(lambda: engine.state("left")["Pid"]), signal.SIGUSR1)
+    wait_until(lambda: "later" in engine.podman("logs", "left").stdout)
+    assert engine.podman("logs", "left").stderr == ""
+    assert "end-not-seen" in analyze(tmp_path).notes
+    traces = capfd.readouterr().err.split("runs on. To read its traces: cudatrace analyze ")[1].strip()
+    assert len(analyze(Path(traces)).json["processes"]) == 2
+
+
+def test_untraced_container_outlives_the_engines_client(engine, tmp_path, capfd):
+    command = ["podman", "run", "--rm", "--sig-proxy=false", "musl", "resident", "ready", "wait"]
+    with engine.popen(CLI, "run", "-o", tmp_path, *command) as launcher:
+        assert launcher.stdout.readline() == "ready\n"
+        launcher.send_signal(signal.SIGHUP)
+        assert launcher.wait(60) == -signal.SIGHUP
+    assert "the container runs on" in capfd.readouterr().err
+
+
+def test_killed_container_is_not_taken_for_running(engine, tmp_path):
+    command = ["podman", "run", "--rm", "--name=killed", "plain", "resident", "ready", "wait"]
+    with engine.popen(CLI, "run", "-o", tmp_path, *command) as launcher:
+        assert launcher.stdout.readline() == "ready\n"
+        os.kill(wait_until(lambda: engine.state("killed")["Pid"]), signal.SIGKILL)
+        assert launcher.wait(60) == 128 + signal.SIGKILL
+    assert "end-not-seen" not in analyze(tmp_path).notes
     assert not list((engine.path / "kits").iterdir())
 
 
