@@ -2,6 +2,7 @@
 
 #include "cli/aftermath.h"
 #include "cli/container.h"
+#include "cli/shim_path.h"
 #include "cudatrace/format.h"
 #include "live/children.h"
 #include "live/files.h"

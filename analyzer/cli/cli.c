@@ -107,20 +107,3 @@ const char *own_path(void)
     char path[PATH_MAX];
     return realpath("/proc/self/exe", path) ? format("%s", path) : NULL;
 }
-
-const char *find_shim(void)
-{
-    static const char *const places[] = {"", "/../lib", "/../lib64", "/../lib/x86_64-linux-gnu"};
-    const char *self = own_path();
-    char shim[PATH_MAX];
-    if (!self) {
-        complain("cannot tell where cudatrace is installed without /proc; use LD_PRELOAD instead");
-        return NULL;
-    }
-    for (size_t i = 0; i < COUNT(places); i++) {
-        if (realpath(format("%s%s/libcudatrace.so", directory_of(self), places[i]), shim))
-            return format("%s", shim);
-    }
-    complain("libcudatrace.so is neither beside %s nor in its ../lib", self);
-    return NULL;
-}

@@ -47,9 +47,6 @@ int print_report(const struct run *run, const char *form, struct style style);
 /* The absolute path of this program, or NULL without /proc. */
 const char *own_path(void);
 
-/* The absolute path of the shim, or NULL after complaining. */
-const char *find_shim(void);
-
 /* What `cudatrace run` becomes in its child, once the shim is preloaded. */
 int launch_stage(char **command);
 

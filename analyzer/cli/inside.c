@@ -16,6 +16,7 @@
 
 #include "cli/aftermath.h"
 #include "cli/cli.h"
+#include "cli/shim_path.h"
 #include "cudatrace/format.h"
 #include "live/children.h"
 #include "live/kit.h"

@@ -35,11 +35,7 @@ static void prepare_environment(const struct launch *launch, int launcher)
         else
             unsetenv(change->name);
     }
-    /* LD_PRELOAD is split at spaces and colons. The launcher's own view of the file has neither. */
-    const char *shim = launch->shim;
-    if (strpbrk(shim, " :"))
-        shim = format("/proc/%d/fd/%d/libcudatrace.so", launcher, launch->shim_directory);
-    prepend("LD_PRELOAD", shim);
+    prepend("LD_PRELOAD", launch->shim);
     /* A program that defines its own default options hides the shim's. */
     prepend("ASAN_OPTIONS", ASAN_LAUNCHER_OPTION);
     setenv(SETTING_DIR, launch->directory, 1);

@@ -5,10 +5,9 @@
 
 struct launch {
     char **command;
-    const char *shim; /* NULL leaves the command untraced */
+    const char *shim; /* by a name that LD_PRELOAD can hold; NULL leaves the command untraced */
     const char *directory, *run_id;
-    int shim_directory; /* a descriptor */
-    variables changes;  /* to the environment; a NULL value unsets */
+    variables changes; /* to the environment; a NULL value unsets */
 };
 
 struct outcome {

@@ -2,6 +2,7 @@
 #include "cli/launch.h"
 
 #include "cli/cli.h"
+#include "cli/shim_path.h"
 #include "cudatrace/format.h"
 
 #include <errno.h>
@@ -47,6 +48,14 @@ static const char *new_run_id(void)
     return format("run-%lx%08lx-%x", now.tv_sec, now.tv_nsec, getpid());
 }
 
+/* What the command starts may outlive us, so our own descriptor is the last resort. */
+static const char *name_for_preload(const char *shim)
+{
+    const char *name = lasting_preload_name(shim);
+    return name ? name
+                : format("/proc/%d/fd/%d/%s", getpid(), open(directory_of(shim), O_PATH | O_CLOEXEC), base_name(shim));
+}
+
 bool launch_prepare(struct launch *launch, const char *directory)
 {
     launch->shim = find_shim();
@@ -54,6 +63,6 @@ bool launch_prepare(struct launch *launch, const char *directory)
     launch->run_id = setting(SETTING_RUN_ID) ? setting(SETTING_RUN_ID) : new_run_id();
     if (!launch->shim || !launch->directory)
         return false;
-    launch->shim_directory = open(directory_of(launch->shim), O_PATH | O_CLOEXEC);
+    launch->shim = name_for_preload(launch->shim);
     return true;
 }

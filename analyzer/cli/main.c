@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include "cli/shim_path.h"
 #include "cudatrace/format.h"
 #include "live/kit.h"
 
@@ -21,6 +22,17 @@ static void print_help(FILE *out)
           out);
 }
 
+static int print_shim_path(void)
+{
+    const char *shim = find_shim();
+    if (!shim)
+        return STATUS_USAGE;
+    const char *name = lasting_preload_name(shim);
+    if (!name)
+        complain("LD_PRELOAD cannot hold this path; copy the file to one with no space, colon or dollar sign");
+    return puts(name ? name : shim) >= 0 ? 0 : STATUS_USAGE;
+}
+
 static int dispatch(int count, char **arguments)
 {
     const char *name = arguments[0];
@@ -31,10 +43,8 @@ static int dispatch(int count, char **arguments)
     }
     if (equal(name, "--version"))
         return puts("cudatrace " CUDATRACE_VERSION) < 0;
-    if (equal(name, "--shim-path")) {
-        const char *shim = find_shim();
-        return shim && puts(shim) >= 0 ? 0 : STATUS_USAGE;
-    }
+    if (equal(name, "--shim-path"))
+        return print_shim_path();
     for (size_t i = 0; i < COUNT(commands); i++) {
         if (equal(name, commands[i]->name))
             return commands[i]->main(count, arguments);

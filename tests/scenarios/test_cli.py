@@ -119,11 +119,37 @@ def test_run_ignores_earlier_traces_with_the_same_id(tmp_path):
     assert "never asked for a GPU" in run(tmp_path, "/bin/true", env={"CUDATRACE_RUN_ID": "scenario"}).stderr
 
 
-def test_run_from_a_prefix_with_spaces(tmp_path):
+def install_in(prefix):
     for file, folder in ((CLI, "bin"), (SHIM, "lib")):
-        (tmp_path / "a b" / folder).mkdir(parents=True)
-        shutil.copy(file, tmp_path / "a b" / folder)
-    assert "never asked for a GPU" in execute([tmp_path / "a b/bin/cudatrace", "run", "true"], cwd=tmp_path).stderr
+        (prefix / folder).mkdir(parents=True)
+        shutil.copy(file, prefix / folder)
+    return prefix / "bin/cudatrace"
+
+
+@pytest.mark.parametrize("prefix", ["a b", "a:b", "$LIB"])
+@pytest.mark.parametrize("cache", ["HOME", "XDG_CACHE_HOME"])
+def test_shim_at_an_awkward_path_outlasts_the_launcher(tmp_path, prefix, cache):
+    installed = install_in(tmp_path / prefix)
+    later = "(while [ -e /proc/$PPID/exe ]; do :; done; /bin/grep -c libcudatrace /proc/self/maps) &"
+    for _ in ("makes the link", "finds the link"):
+        result = execute([installed, "run", "/bin/sh", "-c", later], {cache: tmp_path}, cwd=tmp_path)
+        assert "ld.so" not in result.stderr and int(result.stdout) > 0
+
+
+def test_shim_path_suits_ld_preload(tmp_path):
+    installed = install_in(tmp_path / "a b")
+    name = execute([installed, "--shim-path"], {"HOME": tmp_path}).stdout.strip()
+    assert (
+        f"{tmp_path}/a b/lib/libcudatrace.so" in execute(["/bin/cat", "/proc/self/maps"], {"LD_PRELOAD": name}).stdout
+    )
+    assert "LD_PRELOAD cannot hold this path" in execute([installed, "--shim-path"], {}).stderr
+
+
+def test_shim_is_not_linked_where_others_could_replace_it(tmp_path):
+    (tmp_path / ".cache").mkdir()
+    (tmp_path / ".cache").chmod(0o777)
+    result = execute([install_in(tmp_path / "a b"), "run", "/bin/true"], {"HOME": tmp_path}, cwd=tmp_path)
+    assert "never asked for a GPU" in result.stderr and not list((tmp_path / ".cache").iterdir())
 
 
 def test_newest_run_of_a_directory_is_taken(tmp_path):

@@ -141,9 +141,8 @@ def test_make_install_honours_destdir_and_prefix(tmp_path):
     succeed(
         ["make", "-sC", ROOT, "install", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x"], env={"PATH": os.environ["PATH"]}
     )
-    assert (
-        succeed([tmp_path / "a b/opt/x/bin/cudatrace", "--shim-path"]) == f"{tmp_path}/a b/opt/x/lib/libcudatrace.so\n"
-    )
+    name = succeed([tmp_path / "a b/opt/x/bin/cudatrace", "--shim-path"], env={"HOME": tmp_path}).strip()
+    assert os.path.realpath(name) == f"{tmp_path}/a b/opt/x/lib/libcudatrace.so"
 
 
 def options_of(command):
