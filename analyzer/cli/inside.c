@@ -2,7 +2,7 @@
  * What cudatrace does in someone else's image. Whoever put it there reads the traces, so it reports nothing.
  *
  *   exec -- COMMAND    becomes the command, which so stays the container's first process
- *   wait -- COMMAND    runs the command, and holds the kit open for it
+ *   wait -- COMMAND    runs the command, and holds the kit open for it and all that it starts
  *   probe [ARGUMENT]   the same for the probe
  *   supply DIR         makes a kit there, as a pod's init container
  *   keep DIR           holds the traces there to a size, as its sidecar
@@ -11,7 +11,9 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/aftermath.h"
@@ -82,6 +84,18 @@ static int supply(const char *directory)
     return shim && kit_fill(open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC), shim) ? 0 : STATUS_USAGE;
 }
 
+/* They reach the shim through our descriptor, and the loader would complain in each program that they start later. */
+static void await_orphans(void)
+{
+    int ended;
+    while ((ended = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    if (ended == 0)
+        complain("waiting for what the command left running; Ctrl-C stops the wait");
+    while (wait(NULL) > 0)
+        continue;
+}
+
 static int trace_from_kit(const char *self, const char *mode, char **rest)
 {
     const char *kit = directory_of(self);
@@ -99,9 +113,12 @@ static int trace_from_kit(const char *self, const char *mode, char **rest)
         give_up_making_nodes(); /* a process may use our descriptors only if it has all our capabilities */
         launch_choose_probe(&launch, self, list_of(rest));
     }
+    bool adopts_orphans = equal(mode, "wait") && prctl(PR_SET_CHILD_SUBREAPER, 1L) == 0;
     struct outcome outcome = launch_and_wait(&launch);
     if (outcome.started)
         completed_traces(&launch, outcome);
+    if (adopts_orphans)
+        await_orphans();
     return pass_on(outcome);
 }
 

@@ -4,6 +4,7 @@ here the driver and NCCL are FAKE; tests/gpu has the real thing."""
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -86,6 +87,28 @@ def test_passing_probe_is_inconclusive(tmp_path, resident):
         traced = attach(tmp_path / "seen", process.pid)
     assert (traced.result.returncode, traced.report.notes) == (3, ["past-calls-unseen"])
     assert "the probe beside resident ran a kernel" in traced.result.stdout
+
+
+def test_command_is_traced_until_its_last_child_ends(tmp_path, resident):
+    later = f"(while [ -e /proc/$$ ]; do :; done; /bin/sleep 0.5; {resident} load=libcuda.so.1 later) & exit 7"
+    with running([resident, "ready", "wait"], {}) as process:
+        result = cudatrace("attach", "-o", tmp_path, process.pid, "--", "/bin/sh", "-c", later)
+    assert (result.returncode, result.stdout) == (7, "later\n") and "ld.so" not in result.stderr
+    assert list(tmp_path.glob("cudatrace-resident-*"))
+
+
+def test_wait_for_what_a_command_left_running_can_be_interrupted(tmp_path, resident):
+    with running([resident, "ready", "wait"], {}) as process:
+        command = [CLI, "attach", "-o", tmp_path, str(process.pid), "--", "/bin/sh", "-c", "/bin/sleep 120 & echo $!"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as attached:
+            orphan = int(attached.stdout.readline())
+            try:
+                assert "waiting for what the command left running" in attached.stderr.readline()
+                attached.terminate()
+                assert attached.wait(60) == -signal.SIGTERM
+            finally:
+                os.kill(orphan, signal.SIGKILL)
+    assert analyze(tmp_path).json["processes"][0]["exit_status"] == 0
 
 
 def test_user_attaches_to_their_own_process(resident):
