@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from harness import CLI, HAS_GPU, SHIM, SOURCES, TRAPS, Traced, compile_c, execu
 
 NO_SUCH_TRAP = 99
 HIDDEN = ["/usr/local", "/opt", "/etc/ld.so.conf.d"]
+
+
+def pytest_configure():
+    """nohup and a shell's & ignore signals, and programs would inherit that. A handler is not inherited."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @functools.cache
