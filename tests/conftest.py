@@ -136,7 +136,7 @@ def images():
 @pytest.fixture
 def engine(images):
     yield images
-    images.podman("rm", "--all", "--force", "--time=0")
+    images.remove_containers()
     for kit in (images.path / "kits").iterdir():
         shutil.rmtree(kit)
 

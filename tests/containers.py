@@ -94,6 +94,20 @@ class Engine:
         wait_until(lambda: "ready" in self.podman("logs", name).stdout)
         return self.state(name)["Pid"]
 
+    def is_at_work(self):
+        """Whether a container's monitor, or the clean-up that it starts in the end, is running."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if bytes(self.path / "store") in (process / "cmdline").read_bytes():
+                    return True
+        return False
+
+    def remove_containers(self):
+        """Waits for podman's own clean-up, which would otherwise work on the store during the next test."""
+        self.podman("stop", "--all", "--time=0", check=False)  # one with --rm may vanish meanwhile
+        wait_until(lambda: not self.is_at_work())
+        self.podman("rm", "--all", "--force")
+
     def state(self, name):
         return json.loads(self.podman("inspect", name).stdout)[0]["State"]
 

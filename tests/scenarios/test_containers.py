@@ -201,7 +201,7 @@ def test_attach_takes_on_the_surroundings(engine, tmp_path):
         ["--user=1234"],
         ["--cap-drop=all", "--security-opt=no-new-privileges"],
         ["--cap-add=MKNOD"],
-        ["--uidmap=0:100000:2000", "--user=5"],
+        ["--uidmap=0:100000:2000", "--user=5", "--ipc=none"],  # podman 4.3 at times cannot remove its /dev/shm
     ],
     ids=["user", "no-capabilities", "root", "user-namespace"],
 )
