@@ -126,9 +126,9 @@ def test_announcement_to_a_broken_pipe_does_not_kill(box):
 
 
 def test_trace_goes_on_after_privileges_are_dropped(box, trap):
-    box.mounts += ["--perms", "1777", "--tmpfs", "/var/tmp"]
-    script = '"$0" drop_privileges; cp /var/tmp/* "$CUDATRACE_DIR"'
-    traced = box.trace("sh", "-c", script, trap("process"), env={"TMPDIR": "/var/tmp"})
+    box.mounts += ["--perms", "1777", "--tmpfs", "/dev/spare"]
+    script = '"$0" drop_privileges; cp /dev/spare/* "$CUDATRACE_DIR"'
+    traced = box.trace("sh", "-c", script, trap("process"), env={"TMPDIR": "/dev/spare"})
     if "setuid(1234) = 0" not in traced.result.stdout:
         pytest.skip("dropping privileges needs root")
     assert traced.report.first_failure["api"] == "cuInit"
