@@ -17,14 +17,14 @@ def hardship(trap):
 
 @pytest.mark.parametrize("free_pages", [0, 1])
 def test_full_disk(box, hardship, free_pages):
-    box.mounts += ["--size", str(4096 * 4), "--tmpfs", "/mnt"]
+    box.mounts += ["--size", str(4096 * 4), "--tmpfs", "/dev/d"]
     fill = [
         "sh",
         "-c",
-        f'head -c {4096 * (4 - free_pages)} /dev/zero > /mnt/filler; "$@"; cp /mnt/cudatrace-* . 2>/dev/null; :',
+        f'head -c {4096 * (4 - free_pages)} /dev/zero > /dev/d/filler; "$@"; cp /dev/d/cudatrace-* . 2>/dev/null; :',
         "sh",
     ]
-    box.compare(hardship, "flood", env={"CUDATRACE_DIR": "/mnt"}, wrapper=fill)
+    box.compare(hardship, "flood", env={"CUDATRACE_DIR": "/dev/d"}, wrapper=fill)
     [file] = box.path.glob("cudatrace-*")
     if free_pages:
         assert "trace-incomplete" in analyze(file).notes
