@@ -101,9 +101,10 @@ struct outcome run_container(const struct launch *launch, const struct engine_ru
     strings paths = kit_collect(kit.directory, launch->directory);
     append_to_traces(paths, line_of(host_record()));
     struct run traces = run_load(paths, (struct selection){0});
-    bool is_running = runs_on(&kit, first_process(&traces));
+    struct process *first = first_process(&traces);
+    bool is_running = runs_on(&kit, first);
     if (!is_running)
-        complete_end(first_process(&traces), outcome.wait_status);
+        complete_end(first, outcome.wait_status);
     if (traces.processes.count)
         *report = show_report(&traces, launch->directory, style);
     else if (!is_running)

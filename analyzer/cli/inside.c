@@ -3,7 +3,7 @@
  *
  *   exec -- COMMAND    becomes the command, which so stays the container's first process
  *   wait -- COMMAND    runs the command, and holds the kit open for it and all that it starts
- *   probe [ARGUMENT]   the same for the probe
+ *   probe [ARGUMENT]   runs the probe, and holds the kit open for it
  *   supply DIR         makes a kit there, as a pod's init container
  *   keep DIR           holds the traces there to a size, as its sidecar
  */

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "cudatrace/format.h"
 #include "model/text.h"
 
 #define NAMES_MAX 20000
-
 #define HEX_DIGITS "0123456789abcdef"
 
 /* Names that tell nothing about anyone, and that also stand in paths and messages for other things. As a home directory
@@ -70,7 +70,7 @@ static bool is_word_letter(char letter)
 static size_t home_parent_at(const char *at)
 {
     static const char *const parents[] = {"/home/", "/Users/", "/users/"};
-    for (size_t i = 0; *at == '/' && i < sizeof parents / sizeof *parents; i++) {
+    for (size_t i = 0; *at == '/' && i < COUNT(parents); i++) {
         if (starts_with(at, parents[i]) && is_word_letter(at[strlen(parents[i])]))
             return strlen(parents[i]);
     }
