@@ -33,9 +33,10 @@ struct thread *call_before(const struct call *call)
     return this_thread ? this_thread : &spare;
 }
 
-__attribute__((noinline)) static void look_closer(struct call *call, uint32_t watched)
+void call_after(struct call *call)
 {
     const struct slot *slot = call->slot;
+    uint32_t watched = __atomic_load_n(&slot->watch_after, __ATOMIC_RELAXED);
     int saved = errno;
     if (core_dumps_watched)
         core_dumps_after(call);
@@ -50,13 +51,4 @@ __attribute__((noinline)) static void look_closer(struct call *call, uint32_t wa
     if (watched & WATCH_QUERY && call->result == 0)
         query_shorten(call->slot, true);
     errno = saved;
-}
-
-void call_after(struct call *call)
-{
-    uint32_t watched = __atomic_load_n(&call->slot->watch_after, __ATOMIC_RELAXED);
-    if (watched == WATCH_WORK && call->result == 0 && call->slot->work <= WORK_LAUNCH_GRAPH)
-        work_note_launch(call);
-    else
-        look_closer(call, watched);
 }

@@ -2,6 +2,7 @@
 
 #include "facts/process.h"
 #include "hooks/driver_syscalls.h"
+#include "hooks/express.h"
 #include "hooks/patch.h"
 #include "hooks/queries.h"
 #include "hooks/tracing.h"
@@ -37,13 +38,14 @@ void *slot_full_thunk(const struct slot *slot)
 
 void *slot_thunk(const struct slot *slot)
 {
-    return slot->query ? query_stub(slot) : slot_full_thunk(slot);
+    return slot->query ? query_stub(slot) : slot->express ? express_thunk(slot) : slot_full_thunk(slot);
 }
 
 const struct slot *slot_of_thunk(const void *address)
 {
     size_t index = ((uintptr_t)address - (uintptr_t)thunk_stubs) / STUB_BYTES;
-    return index < SLOTS_MAX && slots[index].real ? &slots[index] : slot_of_query_stub(address);
+    const struct slot *slot = index < SLOTS_MAX && slots[index].real ? &slots[index] : slot_of_query_stub(address);
+    return slot ? slot : slot_of_express_thunk(address);
 }
 
 static size_t index_start(const void *address)
@@ -135,6 +137,8 @@ static void fill_slot(struct provider *provider, const struct row *row, uint32_t
         slot->wide = argument.word + (argument.kind == 'd') >= NARROW_WORDS;
     if (provider->domain <= DOMAIN_RUNTIME && is_query(row->name))
         query_assign(slot);
+    if (provider->domain <= DOMAIN_RUNTIME && is_launch(row->name))
+        express_assign(slot);
 
     provider->our_symbols[symbol].st_value = (uintptr_t)slot_thunk(slot) - provider->base;
     size_t at = index_start(slot->real);

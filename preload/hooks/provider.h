@@ -12,12 +12,6 @@
 
 #define PROVIDER_INDEX_SIZE 4096
 
-/* Why a slot's successes are shown to C. */
-#define WATCH_ROLE 1U
-#define WATCH_RECOVERY 2U
-#define WATCH_QUERY 4U
-#define WATCH_WORK 8U
-
 struct slot {
     void *real;
     uint32_t watch_after;
@@ -28,6 +22,7 @@ struct slot {
     uint8_t role;
     uint16_t patience; /* how many more successes to compare with its failures */
     uint8_t query;     /* the number of its stub in queries.S, from 1; or 0 */
+    uint8_t express;   /* the same, of its thunk in express.S */
     uint8_t work;
     bool per_thread; /* stream 0 means the thread's own */
     uint32_t symbol; /* its index in the provider's symbol table */
@@ -72,7 +67,7 @@ bool provider_was_reloaded(const struct link_map *map);
 
 struct slot *provider_slot(const struct provider *provider, const void *real);
 void *provider_function(const struct provider *provider, const char *name);
-/* What callers are given, and the thunk that a query's stub leads to. They differ only for a query. */
+/* What callers are given, and the general thunk. They differ only for a query or a launch. */
 void *slot_thunk(const struct slot *slot);
 void *slot_full_thunk(const struct slot *slot);
 

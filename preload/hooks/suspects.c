@@ -108,8 +108,10 @@ static void record_stream(const struct stream *stream, const char *culprit, stru
              kept = pending > stream->mask ? stream->mask + 1 : pending;
     lineup.count = 0;
     lineup.partial = false;
-    for (uint32_t at = end - kept; at != end; at++)
-        add_with_contents(&lineup, &stream->ring[at & stream->mask], 0);
+    for (uint32_t at = end - kept; at != end; at++) {
+        struct launch launch = work_launch_at(stream, at);
+        add_with_contents(&lineup, &launch, 0);
+    }
 
     for (const struct suspect *suspect = lineup.suspects; suspect < lineup.suspects + lineup.count; suspect++) {
         bool is_culprit = culprit && suspect->kernel && equal(suspect->kernel->name, culprit);

@@ -197,3 +197,8 @@ bool is_query(const char *name)
         "cuCtxGetDevice cuCtxGetDevice_v2 cuCtxGetCurrent cuDevicePrimaryCtxGetState cudaGetDevice cudaGetLastError",
         name);
 }
+
+bool is_launch(const char *name)
+{
+    return text_matches_any("cuLaunchKernel* cudaLaunchKernel* __cudaLaunchKernel*", name);
+}

@@ -123,3 +123,6 @@ const char *expected_result(const char *name);
 
 /* Whether a call only asks for the current device, context or error. */
 bool is_query(const char *name);
+
+/* Whether a call is one of the usual ways to launch a kernel. */
+bool is_launch(const char *name);

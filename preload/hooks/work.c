@@ -1,25 +1,19 @@
 #include "hooks/work.h"
 
-#include "facts/process.h"
 #include "hooks/core_dumps.h"
 #include "hooks/graphs.h"
 #include "hooks/kernel_names.h"
 #include "hooks/launch_sites.h"
-#include "hooks/shim.h"
 #include "hooks/x86_64/counter.h"
-#include "trace/sys.h"
 #include "trace/text.h"
 
-/* The driver queues about a thousand launches, and the queue fills up while it dumps a core. */
-#define RING_LAUNCHES 2048
-#define RING_LAUNCHES_WITH_SITES 8192
+#include <errno.h>
+
 #define EVENTS 1024
 #define CAPTURE_INVALIDATED 901
 #define CAPTURE_UNJOINED 904
 
-struct stream streams[STREAMS_MAX];
-uint32_t stream_count, launches_untracked;
-static bool with_sites;
+uint32_t launches_untracked;
 
 /* Where each event was recorded. One that has been pushed out finishes nothing. */
 static struct event {
@@ -34,104 +28,6 @@ struct configuration {
     uint64_t stream;
 };
 
-static uint64_t current_context(struct thread *thread, const struct slot *slot)
-{
-    static const struct provider *asked;
-    static int (*get_current)(uint64_t *);
-    if (thread->context)
-        return thread->context;
-    if (__atomic_load_n(&asked, __ATOMIC_ACQUIRE) != slot->provider) {
-        get_current = provider_function(slot->provider, "cuCtxGetCurrent");
-        __atomic_store_n(&asked, slot->provider, __ATOMIC_RELEASE);
-    }
-    if (get_current)
-        get_current(&thread->context);
-    return thread->context;
-}
-
-static inline uint64_t full_handle(const struct slot *slot, uint64_t handle)
-{
-    return handle ? handle : slot->per_thread ? STREAM_PER_THREAD : STREAM_LEGACY;
-}
-
-/* A default stream is another one in each context. */
-static inline struct stream identity_of(struct thread *thread, const struct slot *slot, uint64_t handle)
-{
-    handle = full_handle(slot, handle);
-    return (struct stream){handle, current_context(thread, slot), handle == STREAM_PER_THREAD ? thread : NULL};
-}
-
-static inline bool is_same(const struct stream *stream, const struct stream *wanted)
-{
-    return stream->handle == wanted->handle && (wanted->handle > STREAM_PER_THREAD ||
-                                                (stream->context == wanted->context && stream->owner == wanted->owner));
-}
-
-static struct stream *streams_end(void)
-{
-    return streams + __atomic_load_n(&stream_count, __ATOMIC_ACQUIRE);
-}
-
-static struct stream *find(const struct stream *wanted)
-{
-    for (struct stream *stream = streams, *end = streams_end(); stream < end; stream++) {
-        if (is_same(stream, wanted))
-            return stream;
-    }
-    return NULL;
-}
-
-/* Once the table is full, a stream with nothing pending gives up its place. Its counters run on. */
-static struct stream *vacancy(void)
-{
-    if (streams_end() < streams + STREAMS_MAX)
-        return streams_end();
-    for (struct stream *stream = streams; stream < streams + STREAMS_MAX; stream++) {
-        if (stream->launched == stream->finished && !stream->capture)
-            return stream;
-    }
-    return NULL;
-}
-
-static void add_stream(void *context)
-{
-    const struct stream *wanted = context;
-    struct stream *stream = find(wanted) ? NULL : vacancy();
-    with_sites = process_wants_kernel_faults();
-    if (!stream)
-        return;
-    stream->mask = (with_sites ? RING_LAUNCHES_WITH_SITES : RING_LAUNCHES) - 1;
-    if (!stream->ring && !(stream->ring = memory_reserve((stream->mask + 1) * sizeof *stream->ring)))
-        return;
-    stream->handle = wanted->handle;
-    stream->context = wanted->context;
-    stream->owner = wanted->owner;
-    if (stream == streams_end())
-        __atomic_add_fetch(&stream_count, 1, __ATOMIC_RELEASE);
-}
-
-__attribute__((noinline)) static struct stream *find_or_add(const struct call *call, uint64_t handle)
-{
-    struct stream wanted = identity_of(call->thread, call->slot, handle);
-    struct stream *stream = find(&wanted);
-    if (!stream && vacancy() && shim_in_own_process() && shim_run(add_stream, &wanted))
-        stream = find(&wanted);
-    if (stream) /* a handle is used again once its stream is destroyed */
-        stream->context = wanted.context;
-    return stream;
-}
-
-static inline struct stream *stream_for(const struct call *call, uint64_t handle)
-{
-    struct thread *thread = call->thread;
-    struct stream *last = thread->stream;
-    handle = full_handle(call->slot, handle);
-    if (last && last->handle == handle && last->context == thread->context &&
-        (handle != STREAM_PER_THREAD || last->owner == thread))
-        return last;
-    return thread->stream = find_or_add(call, handle);
-}
-
 uint64_t work_function(const struct call *call)
 {
     enum work work = call->slot->work;
@@ -139,42 +35,77 @@ uint64_t work_function(const struct call *call)
 }
 
 /* In place and field by field: see x86_64/counter.h. */
-static inline void describe_launch(struct launch *launch, const struct call *call, uint32_t capture)
+static inline void fill_entry(volatile struct entry *entry, const struct call *call)
 {
-    const volatile uint64_t *words = call->registers, *more = call->stack;
-    const struct configuration *with = (const void *)words[0];
+    static const struct configuration none;
+    const uint64_t *words = call->registers;
     enum work work = call->slot->work;
-    for (int i = 0; i < 3 && work != WORK_LAUNCH_GRAPH; i++) {
-        launch->grid[i] = work == WORK_LAUNCH ? words[1 + i] : with->grid[i];
-        launch->block[i] = work != WORK_LAUNCH ? with->block[i] : i < 2 ? words[4 + i] : more[0];
-    }
-    launch->function = words[work == WORK_LAUNCH_CONFIGURED];
-    launch->caller = call->caller;
-    launch->capture = capture;
-    launch->is_graph = work == WORK_LAUNCH_GRAPH;
-    launch->site = with_sites ? site_of(call, launch->function) : NULL;
+    const struct configuration *with = work == WORK_LAUNCH_CONFIGURED ? (const void *)words[0] : &none;
+    entry->function = words[work == WORK_LAUNCH_CONFIGURED];
+    entry->caller = call->caller;
+    for (int i = 0; i < 3; i++)
+        entry->grid[i] = work == WORK_LAUNCH ? words[1 + i] : with->grid[i];
+    entry->block_x = work == WORK_LAUNCH ? words[4] : with->block[0];
+    entry->block_y = work == WORK_LAUNCH ? words[5] : with->block[1];
+    entry->block_z = work == WORK_LAUNCH ? call->stack[0] : with->block[2];
 }
 
-__attribute__((noinline)) static void note_captured(const struct call *call, uint32_t capture)
+static struct launch launch_of(const struct entry *entry, const struct site *site, uint32_t capture)
 {
-    struct launch launch = {0};
-    describe_launch(&launch, call, capture);
-    graph_add_launch(launch);
+    return (struct launch){
+        .function = entry->function,
+        .caller = entry->caller,
+        .site = site,
+        .grid = {entry->grid[0], entry->grid[1], entry->grid[2]},
+        .capture = capture,
+        .block = {entry->block_x, entry->block_y, entry->block_z},
+        .is_graph = !(uint32_t)(entry->grid[0] | entry->block_x),
+    };
+}
+
+struct launch work_launch_at(const struct stream *stream, uint32_t position)
+{
+    position &= stream->mask;
+    return launch_of(&stream->ring[position], stream->sites ? stream->sites[position] : NULL, 0);
+}
+
+__attribute__((noinline)) static void note_captured(const struct call *call, const struct stream *stream)
+{
+    struct entry entry;
+    fill_entry(&entry, call);
+    graph_add_launch(launch_of(&entry, stream->sites ? site_of(call, entry.function) : NULL, stream->capture));
+}
+
+/* By the time that an entry is used again it has left the cache, and the driver's next lock would wait for it. */
+static void note_in_ring(const struct call *call, struct stream *stream)
+{
+    uint32_t position = counter_step(&stream->launched) & stream->mask;
+    __builtin_prefetch(&stream->ring[position + 1], 0, 2);
+    fill_entry(&stream->ring[position], call);
+    if (stream->sites) {
+        __builtin_prefetch(&stream->sites[position + 1], 0, 2);
+        stream->sites[position] = site_of(call, stream->ring[position].function);
+    }
 }
 
 void work_note_launch(const struct call *call)
 {
+    int saved = errno;
     enum work work = call->slot->work;
-    struct stream *stream =
-        stream_for(call, work == WORK_LAUNCH         ? call->stack[2]
-                         : work == WORK_LAUNCH_GRAPH ? call->registers[1]
-                                                     : ((const struct configuration *)call->registers[0])->stream);
-    if (!stream)
+    uint64_t handle = work == WORK_LAUNCH         ? call->stack[2]
+                      : work == WORK_LAUNCH_GRAPH ? call->registers[1]
+                                                  : ((const struct configuration *)call->registers[0])->stream;
+    struct stream *stream = stream_for(call, handle);
+    if (!stream) {
         counter_step(&launches_untracked);
-    else if (stream->capture)
-        note_captured(call, stream->capture);
-    else
-        describe_launch(&stream->ring[counter_step(&stream->launched) & stream->mask], call, 0);
+    } else if (stream->capture) {
+        note_captured(call, stream);
+    } else {
+        note_in_ring(call, stream);
+        if (work == WORK_LAUNCH)
+            stream_open_shortcut(stream, call, handle);
+    }
+    errno = saved;
 }
 
 static struct awaited place_of(const struct stream *stream)
@@ -189,8 +120,8 @@ static struct event *event_entry(uint64_t handle)
 
 static void record_event(const struct call *call)
 {
-    struct stream wanted = identity_of(call->thread, call->slot, call->registers[1]);
-    const struct stream *stream = find(&wanted);
+    struct stream wanted = stream_identity(call->thread, call->slot, call->registers[1]);
+    const struct stream *stream = stream_find(&wanted);
     struct event *event = event_entry(call->registers[0]);
     __atomic_store_n(&event->handle, 0, __ATOMIC_RELAXED);
     __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -230,11 +161,11 @@ void work_before(const struct call *call)
         return;
     }
 
-    struct stream wanted = identity_of(thread, slot, slot->work == WORK_SYNC_STREAM ? call->registers[0] : 0);
+    struct stream wanted = stream_identity(thread, slot, slot->work == WORK_SYNC_STREAM ? call->registers[0] : 0);
     if (slot->work == WORK_SYNC_CONTEXT && *row_arguments(slot->row) != '\n' && call->registers[0])
         wanted.context = call->registers[0];
     for (const struct stream *stream = streams, *end = streams_end(); stream < end; stream++) {
-        if (slot->work == WORK_SYNC_CONTEXT ? stream->context == wanted.context : is_same(stream, &wanted))
+        if (slot->work == WORK_SYNC_CONTEXT ? stream->context == wanted.context : stream_is(stream, &wanted))
             thread->awaited[thread->awaited_count++] = place_of(stream);
     }
 }
@@ -251,7 +182,7 @@ static void join_capture(const struct call *call, uint32_t capture)
 {
     struct stream *stream = stream_for(call, call->registers[0]);
     if (stream)
-        stream->capture = capture;
+        stream_join_capture(stream, capture);
 }
 
 /* A stream joins a capture by waiting for one of its events. */
@@ -288,7 +219,7 @@ void work_after(const struct call *call)
     else if (work == WORK_NAME || work == WORK_ALIAS)
         kernel_remember(*(const uint64_t *)words[0], words[1], work == WORK_NAME ? (const char *)words[2] : NULL);
     else if (work == WORK_SWITCH_CONTEXT)
-        call->thread->context = after_prefix(call->slot->row, "cuCtxSetCurrent") ? words[0] : 0;
+        streams_switch_context(call->thread, after_prefix(call->slot->row, "cuCtxSetCurrent") ? words[0] : 0);
     else if (work == WORK_RECORD_EVENT)
         record_event(call);
     else if (work == WORK_AWAIT_EVENT)

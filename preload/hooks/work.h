@@ -5,11 +5,7 @@
  */
 #pragma once
 
-#include "hooks/provider.h"
-#include "hooks/x86_64/frame.h"
-#include "trace/ring.h"
-
-struct site;
+#include "hooks/streams.h"
 
 struct launch {
     uint64_t function; /* or the graph */
@@ -21,27 +17,15 @@ struct launch {
     bool is_graph;
 };
 
-struct stream {
-    uint64_t handle, context;
-    const struct thread *owner; /* of a per-thread default stream */
-    uint32_t launched, finished;
-    uint32_t capture; /* that its launches go to instead, or 0 */
-    uint32_t mask;    /* of positions in the ring */
-    struct launch *ring;
-};
-
-extern struct stream streams[STREAMS_MAX];
-extern uint32_t stream_count;
 extern uint32_t launches_untracked; /* for want of room for their streams */
-
-#define STREAM_LEGACY 1
-#define STREAM_PER_THREAD 2
 
 void work_before(const struct call *call);
 void work_after(const struct call *call);
 
-/* The short way for a launch that has succeeded. */
+/* The short way for a launch that has succeeded. Keeps errno. */
 void work_note_launch(const struct call *call);
+
+struct launch work_launch_at(const struct stream *stream, uint32_t position);
 
 /* The function that a call launches, or 0. */
 uint64_t work_function(const struct call *call);

@@ -7,7 +7,11 @@
 /* Offsets for the thunks. */
 #define THREAD_CURRENT 0
 #define THREAD_HEAD 8
-#define THREAD_RING 16
+#define THREAD_SHORTCUT_SLOT 16
+#define THREAD_SHORTCUT_HANDLE 24
+#define THREAD_SHORTCUT_STREAM 32
+#define THREAD_SHORTCUT_VERSION 40
+#define THREAD_RING 48
 
 #ifndef __ASSEMBLER__
 #include <stdbool.h>
@@ -50,6 +54,14 @@ struct load_request {
 struct thread {
     const struct slot *current; /* the innermost call in progress */
     uint32_t head;              /* how many calls have returned */
+
+    /* Launches through this slot with this handle go into this stream's ring, for as long as it has this version. */
+    struct shortcut {
+        const struct slot *slot; /* NULL for none */
+        uint64_t handle;
+        struct stream *stream;
+        uint32_t version;
+    } shortcut;
     struct ring_entry ring[RING_CALLS];
 
     uint64_t context;      /* its current one, or 0 if that has to be asked */
@@ -72,6 +84,10 @@ struct thread {
 };
 
 _Static_assert(offsetof(struct thread, head) == THREAD_HEAD && offsetof(struct thread, ring) == THREAD_RING &&
+                   offsetof(struct thread, shortcut.slot) == THREAD_SHORTCUT_SLOT &&
+                   offsetof(struct thread, shortcut.handle) == THREAD_SHORTCUT_HANDLE &&
+                   offsetof(struct thread, shortcut.stream) == THREAD_SHORTCUT_STREAM &&
+                   offsetof(struct thread, shortcut.version) == THREAD_SHORTCUT_VERSION &&
                    sizeof(struct ring_entry) == 16,
                "the thunks use these offsets");
 

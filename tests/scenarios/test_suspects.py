@@ -19,7 +19,10 @@ def instantiate(stream):
     graph, executable = P(), P()
     cu.cuStreamEndCapture(P(stream), byref(graph)); cu.cuGraphInstantiateWithFlags(byref(executable), graph, 0)
     return executable
+def elsewhere(work):
+    other = threading.Thread(target=lambda: (cu.cuCtxSetCurrent(P(0x100)), work())); other.start(); other.join()
 """
+WARM = "for _ in range(4): launch('a')\n"
 CASES = {
     "stream": ("launch('a', 16); launch('b', 32); cu.cuStreamSynchronize(P(16)); launch('c', 16)", "c b"),
     "not-ready": ("launch('a', 16); cu.cuStreamQuery(P(16))", "a"),
@@ -53,6 +56,29 @@ cu.cuStreamWaitEvent(P(32), P(8), 0); launch('b', 32); cu.cuGraphLaunch(instanti
     ),
     "many-streams": ("for s in range(16, 999): launch('a', s); cu.cuStreamSynchronize(P(s))\nlaunch('b', 5000)", "b"),
 }
+# A thunk notes a launch by itself once its thread has launched into that stream. Each of these must end that.
+CASES |= {
+    "same-stream-then-another": (f"{WARM}launch('b', 16); cu.cuStreamSynchronize(None)", "b"),
+    "same-handle-then-per-thread": (f"{WARM}launch('b', 0, 'cuLaunchKernel_ptsz'); cu.cuStreamSynchronize(None)", "b"),
+    "same-handle-in-another-context": (
+        f"{WARM}cu.cuCtxSetCurrent(P(0x200)); launch('b'); cu.cuCtxSetCurrent(P(0x100)); cu.cuCtxSynchronize()",
+        "b",
+    ),
+    "capture-begun-by-another-thread": (
+        f"{WARM}elsewhere(lambda: cu.cuStreamBeginCapture_v2(None, 0)); launch('b'); instantiate(0)",
+        "a",
+    ),
+    "place-given-to-another-stream": (
+        f"""{WARM}cu.cuCtxSynchronize()
+elsewhere(lambda: [(launch('c', s), cu.cuStreamSynchronize(P(s))) for s in range(16, 200)])
+launch('b'); cu.cuStreamSynchronize(P(199))""",
+        "b",
+    ),
+    "entry-that-held-a-graph": (
+        f"for _ in range(2048): cu.cuGraphLaunch(P(8), None)\ncu.cuCtxSynchronize()\n{WARM}",
+        "a",
+    ),
+}
 
 
 def fault_after(box, script, python=PYTHON, env=None):
@@ -84,6 +110,22 @@ def test_failed_launch_is_recorded_with_its_arguments(box):
     assert (traced.result.stdout, failure["kernel"]) == ("1\n", "b")
     assert (failure["arguments"]["blockDimY"], failure["arguments"]["blockDimZ"]) == (6, 77)
     assert any(call == {"api": "cuLaunchKernel", "code": 0, "times": 4} for call in failure["calls"])
+
+
+def test_launch_can_be_unwound_and_named(box):
+    """Its thunk enters the driver by a jump. The driver is FAKE, so that it can call back."""
+    driver = compile_c(box.path / "libcuda.so.1", TRAPS / "fake_gpu.c")
+    program = compile_c(
+        box.path / "app",
+        TRAPS / "launch.c",
+        "-D_GNU_SOURCE",
+        "-fexceptions",
+        "-rdynamic",
+        "-pthread",
+        driver,
+        "-Wl,-rpath,$ORIGIN",
+    )
+    assert box.compare(program).result.stdout == "cuLaunchKernel\nunwound to launch_often\ncleaned up after 4\n"
 
 
 @pytest.mark.parametrize("script", ["for _ in range(3000): launch('a')", "for s in range(16, 200): launch('a', s)"])

@@ -6,7 +6,23 @@
 #define SLOT_BYTES 48
 
 #define QUERIES_MAX 32
-#define QUERY_STUB_BYTES 16
+#define QUERY_STUB_BYTES 8
+
+/* Each one's words of arguments on the stack, and its work. Those without work are for shared runtimes, each of which
+ * takes up to four. */
+// clang-format off
+#define EXPRESS_THUNKS(X) \
+    X(5, WORK_LAUNCH) X(5, WORK_LAUNCH) X(0, WORK_LAUNCH_CONFIGURED) X(0, WORK_LAUNCH_CONFIGURED) \
+    X(2, WORK_NONE) X(2, WORK_NONE) X(2, WORK_NONE) X(2, WORK_NONE) \
+    X(2, WORK_NONE) X(2, WORK_NONE) X(2, WORK_NONE) X(2, WORK_NONE)
+// clang-format on
+#define EXPRESS_THUNK_BYTES 320
+
+/* Why a slot's successes are shown to C. */
+#define WATCH_ROLE 1
+#define WATCH_RECOVERY 2
+#define WATCH_QUERY 4
+#define WATCH_WORK 8
 
 #define SLOT_REAL 0
 #define SLOT_WATCH_AFTER 8
@@ -26,6 +42,8 @@
 #define CALL_OUTER (-16)
 #define CALL_HEAD (-8)
 #define CALL_RESULT (-4)
+#define CALL_CALLER 8
+#define CALL_STACK 16
 
 #ifndef __ASSEMBLER__
 #include <elf.h>
@@ -58,9 +76,17 @@ struct jump {
     ((word) < ARGUMENT_REGISTERS ? (frame)->registers[word] : (frame)->stack[(word)-ARGUMENT_REGISTERS])
 
 /* The code that slot N's callers are sent to starts at thunk_stubs + N * STUB_BYTES. */
-extern const char thunk_stubs[], query_stubs[];
+extern const char thunk_stubs[], query_stubs[], express_thunks[];
 
 void call_on_stack(void (*work)(void *), void *context, void *stack_top);
+
+/* The instruction leaves its register alone where there is none, also on older processors. */
+static inline bool has_shadow_stack(void)
+{
+    uint64_t top = 0;
+    __asm__ volatile("rdsspq %0" : "+r"(top));
+    return top;
+}
 
 /* Whether a relocation's slot holds a symbol's plain address. */
 static inline bool binds_address(const Elf64_Rela *relocation)

@@ -4,7 +4,7 @@
  */
 #include "hooks/x86_64/frame.h"
 
-    .text
+    .section .text.sorted.1, "ax", @progbits
     .p2align 6
     .globl query_stubs
     .hidden query_stubs

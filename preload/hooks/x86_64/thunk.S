@@ -2,8 +2,7 @@
  * The path of every traced call. Success costs a few stores: no lock, allocation or system call. The stubs are plain
  * code in the shim, so nothing is generated at run time and deny-write-execute policies do not matter.
  */
-#include "hooks/x86_64/frame.h"
-#include "trace/ring.h"
+#include "hooks/x86_64/thunk.inc"
 
     .text
     .p2align 4
@@ -28,18 +27,13 @@ thunk_stubs:
     .type thunk, @function
 thunk:
     .cfi_startproc
-    push %rbp
-    .cfi_def_cfa_offset 16
-    .cfi_offset %rbp, -16
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
+    open_frame
     sub $CALL_BYTES, %rsp
     mov %rdi, CALL_REGISTERS(%rbp)
     mov %rsi, CALL_REGISTERS + 8(%rbp)
     mov %rdx, CALL_REGISTERS + 16(%rbp)
     mov %r11, CALL_SLOT(%rbp)
-    mov this_thread@gottpoff(%rip), %r10
-    mov %fs:(%r10), %r10
+    load_thread r10
     test %r10, %r10
     jz .Lwide
     cmpb $0, SLOT_WIDE(%r11)
@@ -52,20 +46,10 @@ thunk:
     mov THREAD_HEAD(%r10), %eax
     mov %eax, CALL_HEAD(%rbp)
     call *SLOT_REAL(%r11)
-    mov CALL_THREAD(%rbp), %r10
-    mov CALL_SLOT(%rbp), %r11
-    mov CALL_OUTER(%rbp), %rcx
-    mov %rcx, THREAD_CURRENT(%r10)
-    mov THREAD_HEAD(%r10), %ecx
-    lea 1(%rcx), %esi
-    mov %esi, THREAD_HEAD(%r10)
-    and $RING_CALLS - 1, %ecx
-    shl $4, %ecx
-    mov %r11, THREAD_RING(%r10, %rcx)
-    mov %eax, THREAD_RING + 8(%r10, %rcx)
-    mov SLOT_WATCH_AFTER(%r11), %ecx
+    end_call
+    mov SLOT_WATCH_AFTER(%rsi), %ecx
     or %eax, %ecx
-    jnz .Lafter
+    jnz thunk_after
 .Lleave:
     .cfi_remember_state
     leave
@@ -94,8 +78,10 @@ thunk:
     jnz 1b
     jmp .Lenter
 
-.Lafter:
-    cmp SLOT_EXPECTED(%r11), %eax
+    .globl thunk_after
+    .hidden thunk_after
+thunk_after:
+    cmp SLOT_EXPECTED(%rsi), %eax
     je .Lleave
     mov %eax, CALL_RESULT(%rbp)
     lea -CALL_BYTES(%rbp), %rdi

@@ -19,7 +19,7 @@ SUCCEEDS(cuStreamWaitEvent)
 SUCCEEDS(cuStreamBeginCapture_v2)
 
 static uintptr_t handles = 0x1000;
-void (*during_wait)(void);
+void (*during_wait)(void), (*during_launch)(void);
 
 int cuStreamSynchronize(void)
 {
@@ -62,6 +62,8 @@ int cuLaunchKernel(long function, int x, int y, int z, int block_x, int block_y,
                    long parameters, long extra)
 {
     (void)stream;
+    if (during_launch)
+        during_launch();
     return function && x == 2 && y == 3 && z == 4 && block_x == 5 && block_y == 6 && block_z == 7 && shared == 8 &&
                    parameters == 9 && extra == 10
                ? 0
