@@ -1,7 +1,11 @@
 """Measure what the shim costs, beside the untraced program. docs/performance.md describes the method."""
 
+import dataclasses
 import importlib.util
+import itertools
+import math
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -11,13 +15,19 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from turns import Command, Figure, compare, started
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "build/programs"
 SHIM = ROOT / "build/libcudatrace.so"
 HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 FIRST_KERNEL = "import torch; torch.ones(1, device='cuda').item(); print(open('/proc/self/smaps').read())"
+AT_ONCE = int(os.environ.get("AT_ONCE", "4"))  # processes on the GPU, each with up to 4 GiB
+PAIRS = int(os.environ.get("PAIRS", "8"))
+NATIVE = [Figure("cudaGetDevice", 16, PAIRS, relative=False), Figure("empty launch", 80, 12 * PAIRS)]
+PYTORCH = [Figure("add_", 120, 5 * PAIRS), Figure("training step", 16, PAIRS)]
 
-Command = Sequence[str | Path]
+Tools = dict[str, tuple[Command, Path | None]]  # each one's command, and where its traces go
 
 
 def environment(traces: Path | None) -> dict[str, str]:
@@ -38,8 +48,11 @@ def numbers(text: str) -> list[float]:
 
 
 def spread(values: Sequence[float], unit: str) -> str:
-    low, middle, high = statistics.quantiles(values, n=4)
-    return f"{middle:+.2f} {unit} (quartiles {low:+.2f} to {high:+.2f}, {len(values)} pairs)"
+    """The median, its 95% confidence interval by order statistics, and the quartiles."""
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
+    ordered, outside = sorted(values), round((len(values) - 1.96 * math.sqrt(len(values))) / 2) - 1
+    interval = f"95% {ordered[outside]:+.2f} to {ordered[-1 - outside]:+.2f}, " if outside >= 0 else ""
+    return f"{middle:+.2f} {unit} ({interval}quartiles {low:+.2f} to {high:+.2f}, {len(values)} pairs)"
 
 
 def show(what: str, plain: Sequence[float], other: Sequence[float], unit: str, relative: bool = False) -> None:
@@ -66,62 +79,43 @@ def without_gpu(traces: Path) -> None:
     show("resident, for each further thread", plain, traced, "KiB")
 
 
-def pin(pid: int, processor: int) -> None:
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        if thread.name == str(pid) or (thread / "comm").read_text().startswith("pt_autograd"):
-            os.sched_setaffinity(int(thread.name), {processor})
-
-
-def take_turns(workers: dict[str, tuple[Command, Path | None]], turns: int) -> dict[str, list[float]]:
-    """Starts the workers together and lets them measure in turn. Returns each one's median of each figure."""
-    started = {
-        name: subprocess.Popen(
-            command, env=environment(traces), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-        for name, (command, traces) in workers.items()
-    }
-    samples: dict[str, list[list[float]]] = {name: [] for name in started}
-    processor = max(os.sched_getaffinity(0))
-    for turn in range(turns):
-        for name, worker in list(started.items())[:: 1 if turn % 2 else -1]:
-            assert worker.stdin and worker.stdout
-            if turn == 1:  # processors differ too
-                pin(worker.pid, processor)
-            print(file=worker.stdin, flush=True)
-            while (line := worker.stdout.readline()).startswith("====="):
-                pass
-            samples[name].append(numbers(line))
-    for worker in started.values():
-        worker.communicate()
-    return {
-        name: [statistics.median(column) for column in zip(*rows[2:], strict=True)] for name, rows in samples.items()
-    }
-
-
 def find_cupti() -> str | None:
     places = [Path(entry, "nvidia") for entry in sys.path] + [Path("/usr/local/cuda/extras")]
     return next((str(path) for place in places for path in place.glob("*/lib*/libcupti.so.13")), None)
 
 
-def compare_tools(command: Command, figures: Sequence[tuple[str, bool]], traces: Path, pairs: int) -> None:
-    """Processes differ from each other by more than the shim costs, so each pair is a fresh pair of processes."""
-    tools: dict[str, tuple[Command, Path | None]] = {
-        "cudatrace": (command, traces),
-        "untraced again": (command, None),
-        "--kernel-faults": (["env", "CUDATRACE_KERNEL_FAULTS=1", *command], traces),
-        "CUDA_LAUNCH_BLOCKING": (["env", "CUDA_LAUNCH_BLOCKING=1", *command], None),
-    }
-    heavy: dict[str, tuple[Command, Path | None]] = {}
+def compare_group(plain: Command, tools: Tools, figure: Figure) -> None:
+    """Processes differ from each other by more than the shim costs, so each pair is a fresh pair."""
+    everyone: Tools = {"untraced": (plain, None)} | tools
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in tools}
+    at_once = max(AT_ONCE // len(everyone), 1)
+    for done in range(0, figure.pairs, at_once):
+        groups = range(min(at_once, figure.pairs - done))
+        places = list(itertools.product(groups, everyone))
+        random.shuffle(places)
+        with started([(everyone[name][0], environment(everyone[name][1])) for _, name in places]) as running:
+            workers = dict(zip(places, running, strict=True))
+            for group, name in itertools.product(groups, tools):
+                results[name].append(compare(workers[group, "untraced"], workers[group, name], figure))
+    for name, rows in results.items():
+        show(f"{figure.name}: {name}", [row[0] for row in rows], [row[1] for row in rows], "ns", figure.relative)
+
+
+def compare_tools(worker: Command, figure: Figure, traces: Path) -> None:
+    """The pairs go where a difference is hardest to see."""
+    command = [*worker, figure.name]
+    close: Tools = {"untraced again": (command, None), "cudatrace": (command, traces)}
+    exact: Tools = {"--kernel-faults": (["env", "CUDATRACE_KERNEL_FAULTS=1", *command], traces)}
+    heavy: Tools = {"CUDA_LAUNCH_BLOCKING": (["env", "CUDA_LAUNCH_BLOCKING=1", *command], None)}
     if cupti := find_cupti():
         heavy["CUPTI callbacks"] = ([*command, cupti], None)
     if shutil.which("compute-sanitizer"):
         heavy["compute-sanitizer"] = (["compute-sanitizer", *command], None)
-    for group, count, turns in ((tools, pairs, 20), (heavy, 2, 3)):
-        runs = [take_turns({"untraced": (command, None)} | group, turns) for _ in range(count)]
-        for index, (figure, relative) in enumerate(figures):
-            for tool in group:
-                plain, other = ([run[name][index] for run in runs] for name in ("untraced", tool))
-                show(f"{figure}: {tool}", plain, other, "ns", relative)
+    if figure.pairs > PAIRS:
+        compare_group(command, close, figure)
+        close = {}
+    compare_group(command, close | exact, dataclasses.replace(figure, pairs=PAIRS))
+    compare_group(command, heavy, dataclasses.replace(figure, turns=min(figure.turns // 8, 8), pairs=2))
 
 
 def first_kernel(traces: Path, pairs: int) -> None:
@@ -151,22 +145,16 @@ def analysis(directory: Path) -> None:
 
 
 def main() -> None:
-    pairs = int(os.environ.get("PAIRS", "12"))
     print(f"{'':<46} {'untraced':>9}     added")
     with tempfile.TemporaryDirectory() as scratch:
         traces, training = Path(scratch), ROOT / "tests/fixtures/healthy-pytorch"
         without_gpu(traces)
-        if HAS_GPU:
-            figures = [("cudaGetDevice", False), ("empty launch", True), ("the same, in one process", False)]
-            compare_tools([PROGRAMS / "bench-gpu"], figures, traces, 2 * pairs)
+        for figure in NATIVE if HAS_GPU else []:
+            compare_tools([PROGRAMS / "bench-gpu"], figure, traces)
         if HAS_GPU and importlib.util.find_spec("torch"):
-            compare_tools(
-                [sys.executable, ROOT / "scripts/bench/torch_worker.py"],
-                [("PyTorch add_", True), ("training step", True)],
-                traces,
-                pairs,
-            )
-            first_kernel(traces, pairs)
+            for figure in PYTORCH:
+                compare_tools([sys.executable, ROOT / "scripts/bench/torch_worker.py"], figure, traces)
+            first_kernel(traces, PAIRS)
             training = traces / "training"
             output([sys.executable, ROOT / "tests/programs/train.py"], training)
         else:

@@ -1,10 +1,11 @@
-"""For each line of input, prints the ns of a small eager operation and of a training step.
+"""A worker for turns.py. Its figures are the ns of a small eager operation and of a training step.
 
 Arguments are as for gpu.cu.
 """
 
 import ctypes
 import importlib
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -41,22 +42,32 @@ def training_step(torch: Any) -> Callable[[], int]:
     return step
 
 
+def small_operation(torch: Any) -> Callable[[], float]:
+    values = torch.ones(16, device="cuda")
+
+    def measure() -> float:
+        """The median of five rounds, after two that warm the caches."""
+        rounds = []
+        for _round in range(7):
+            start = time.perf_counter_ns()
+            for _call in range(12):
+                values.add_(1)
+            rounds.append((time.perf_counter_ns() - start) / 12)
+        torch.cuda.synchronize()
+        return statistics.median(rounds[2:])
+
+    return measure
+
+
 def main() -> None:
     torch = importlib.import_module("torch")
-    if sys.argv[1:]:
-        subscribe(sys.argv[1])
-    values = torch.ones(16, device="cuda")
-    step = training_step(torch)
-    step()
+    if sys.argv[2:]:
+        subscribe(sys.argv[2])
+    measure = small_operation(torch) if sys.argv[1] == "add_" else training_step(torch)
+    measure()
+    print("ready", flush=True)
     for _ in sys.stdin:
-        rounds = []
-        for _round in range(5):
-            torch.cuda.synchronize()
-            start = time.perf_counter_ns()
-            for _call in range(200):
-                values.add_(1)
-            rounds.append((time.perf_counter_ns() - start) / 200)
-        print(min(rounds), min(step(), step()), flush=True)
+        print(measure(), flush=True)
 
 
 if __name__ == "__main__":
