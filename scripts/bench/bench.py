@@ -1,4 +1,7 @@
-"""Measure what the shim costs, beside the untraced program. docs/performance.md describes the method."""
+"""Measure what the shim costs, beside the untraced program. docs/performance.md describes the method.
+
+Arguments, such as "training step", limit it to those figures.
+"""
 
 import dataclasses
 import importlib.util
@@ -24,8 +27,14 @@ HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 FIRST_KERNEL = "import torch; torch.ones(1, device='cuda').item(); print(open('/proc/self/smaps').read())"
 AT_ONCE = int(os.environ.get("AT_ONCE", "4"))  # processes on the GPU, each with up to 4 GiB
 PAIRS = int(os.environ.get("PAIRS", "8"))
-NATIVE = [Figure("cudaGetDevice", 16, PAIRS, relative=False), Figure("empty launch", 80, 12 * PAIRS)]
-PYTORCH = [Figure("add_", 120, 5 * PAIRS), Figure("training step", 16, PAIRS)]
+NATIVE: Command = [PROGRAMS / "bench-gpu"]
+PYTORCH: Command = [sys.executable, ROOT / "scripts/bench/torch_worker.py"]
+WORKERS = {
+    Figure("cudaGetDevice", 16, PAIRS, PAIRS, relative=False): NATIVE,
+    Figure("empty launch", 80, 12 * PAIRS, PAIRS): NATIVE,
+    Figure("add_", 120, 5 * PAIRS, PAIRS): PYTORCH,
+    Figure("training step", 16, 3 * PAIRS, 3 * PAIRS): PYTORCH,
+}
 
 Tools = dict[str, tuple[Command, Path | None]]  # each one's command, and where its traces go
 
@@ -111,10 +120,10 @@ def compare_tools(worker: Command, figure: Figure, traces: Path) -> None:
         heavy["CUPTI callbacks"] = ([*command, cupti], None)
     if shutil.which("compute-sanitizer"):
         heavy["compute-sanitizer"] = (["compute-sanitizer", *command], None)
-    if figure.pairs > PAIRS:
+    if figure.pairs != figure.exact_pairs:
         compare_group(command, close, figure)
         close = {}
-    compare_group(command, close | exact, dataclasses.replace(figure, pairs=PAIRS))
+    compare_group(command, close | exact, dataclasses.replace(figure, pairs=figure.exact_pairs))
     compare_group(command, heavy, dataclasses.replace(figure, turns=min(figure.turns // 8, 8), pairs=2))
 
 
@@ -145,15 +154,21 @@ def analysis(directory: Path) -> None:
 
 
 def main() -> None:
+    has_pytorch = HAS_GPU and importlib.util.find_spec("torch")
+    possible = [figure for figure, worker in WORKERS.items() if HAS_GPU and (has_pytorch or worker is NATIVE)]
+    chosen = sys.argv[1:]
+    if others := set(chosen) - {figure.name for figure in possible}:
+        sys.exit(f"cannot measure {sorted(others)} here, only {[figure.name for figure in possible]}")
     print(f"{'':<46} {'untraced':>9}     added")
     with tempfile.TemporaryDirectory() as scratch:
         traces, training = Path(scratch), ROOT / "tests/fixtures/healthy-pytorch"
+        for figure in possible:
+            if not chosen or figure.name in chosen:
+                compare_tools(WORKERS[figure], figure, traces)
+        if chosen:
+            return
         without_gpu(traces)
-        for figure in NATIVE if HAS_GPU else []:
-            compare_tools([PROGRAMS / "bench-gpu"], figure, traces)
-        if HAS_GPU and importlib.util.find_spec("torch"):
-            for figure in PYTORCH:
-                compare_tools([sys.executable, ROOT / "scripts/bench/torch_worker.py"], figure, traces)
+        if has_pytorch:
             first_kernel(traces, PAIRS)
             training = traces / "training"
             output([sys.executable, ROOT / "tests/programs/train.py"], training)

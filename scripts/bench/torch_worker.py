@@ -39,7 +39,7 @@ def training_step(torch: Any) -> Callable[[], int]:
         torch.cuda.synchronize()
         return time.perf_counter_ns() - start
 
-    return step
+    return lambda: min(step(), step())  # the first finds the caches cold
 
 
 def small_operation(torch: Any) -> Callable[[], float]:

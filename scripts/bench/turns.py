@@ -21,6 +21,7 @@ class Figure:
     name: str
     turns: int
     pairs: int
+    exact_pairs: int  # for --kernel-faults
     relative: bool = True
 
 
