@@ -54,6 +54,11 @@ cu.cuStreamWaitEvent(P(32), P(8), 0); launch('b', 32); cu.cuGraphLaunch(instanti
         "launch('a', 16); launch('a', 16); cu.cuStreamBeginCapture_v2(P(16), 0); launch('b', 16); instantiate(16)",
         "a",
     ),
+    "general-thunk-in-between": (f"{WARM}launch('b', 0, 'cuLaunchCooperativeKernel'); launch('c')", "a b c"),
+    "end-of-the-ring": (
+        "for _ in range(2046): launch('a')\ncu.cuCtxSynchronize()\nfor name in 'bcde': launch(name)",
+        "b c d e",
+    ),
     "many-streams": ("for s in range(16, 999): launch('a', s); cu.cuStreamSynchronize(P(s))\nlaunch('b', 5000)", "b"),
 }
 # A thunk notes a launch by itself once its thread has launched into that stream. Each of these must end that.
@@ -100,6 +105,12 @@ def test_names_and_dimensions(box):
     configured = "cu.cuLaunchKernelEx((ctypes.c_uint * 16)(9, 1, 1, 64, 1, 1), kernel('b'), None, None)"
     words, _ = fault_after(box, f"for _ in range(4): launch('_ZN4demo4fillIiEEvPT_')\n{configured}")
     assert "demo::fill<int><<<(2, 3, 4), (5, 6, 7)>>> x4, from libffi" in words and "b<<<9, 64>>>" in words
+
+
+def test_upper_halves_of_dimensions_are_ignored(box):
+    """The ABI lets a caller leave anything there."""
+    launch = "cu.cuLaunchKernel(kernel('a'), *[P(n | junk << 32) for n in range(2, 9)], None, P(9), P(10))"
+    assert "a<<<(2, 3, 4), (5, 6, 7)>>> x4" in fault_after(box, f"for junk in range(4): {launch}")[0]
 
 
 def test_failed_launch_is_recorded_with_its_arguments(box):

@@ -10,6 +10,7 @@
 SUCCEEDS(cuInit)
 SUCCEEDS(cuLaunchKernel_ptsz)
 SUCCEEDS(cuLaunchKernelEx)
+SUCCEEDS(cuLaunchCooperativeKernel)
 SUCCEEDS(cuGraphLaunch)
 SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuCtxSynchronize)
