@@ -140,7 +140,7 @@ void suspects_record(const char *culprit)
     struct allowance left = {SITES_WRITTEN_MAX, WRITTEN_MAX, SITES_WRITTEN_MAX};
     if (!tracing_untold(&told))
         return;
-    for (const struct stream *stream = streams; stream < streams + stream_count; stream++) {
+    for (const struct stream *stream = streams; stream < streams_end(); stream++) {
         if (stream->launched != stream->finished)
             record_stream(stream, culprit, &left);
     }
