@@ -25,7 +25,7 @@ PROGRAMS = ROOT / "build/programs"
 SHIM = ROOT / "build/libcudatrace.so"
 HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 FIRST_KERNEL = "import torch; torch.ones(1, device='cuda').item(); print(open('/proc/self/smaps').read())"
-AT_ONCE = int(os.environ.get("AT_ONCE", "4"))  # processes on the GPU, each with up to 4 GiB
+AT_ONCE = int(os.environ.get("AT_ONCE", "4"))  # processes on the GPU
 PAIRS = int(os.environ.get("PAIRS", "8"))
 NATIVE: Command = [PROGRAMS / "bench-gpu"]
 PYTORCH: Command = [sys.executable, ROOT / "scripts/bench/torch_worker.py"]
@@ -120,10 +120,11 @@ def compare_tools(worker: Command, figure: Figure, traces: Path) -> None:
         heavy["CUPTI callbacks"] = ([*command, cupti], None)
     if shutil.which("compute-sanitizer"):
         heavy["compute-sanitizer"] = (["compute-sanitizer", *command], None)
-    if figure.pairs != figure.exact_pairs:
+    if figure.pairs == figure.exact_pairs:
+        compare_group(command, close | exact, figure)
+    else:
         compare_group(command, close, figure)
-        close = {}
-    compare_group(command, close | exact, dataclasses.replace(figure, pairs=figure.exact_pairs))
+        compare_group(command, exact, dataclasses.replace(figure, pairs=figure.exact_pairs))
     compare_group(command, heavy, dataclasses.replace(figure, turns=min(figure.turns // 8, 8), pairs=2))
 
 

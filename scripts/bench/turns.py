@@ -67,7 +67,7 @@ def started(recipes: Sequence[tuple[Command, Mapping[str, str]]]) -> Iterator[li
 
 
 def compare(plain: Worker, other: Worker, figure: Figure) -> tuple[float, float]:
-    """The plain worker's median, and the other's as that plus the median change from one turn to the next."""
+    """The plain worker's median, and the other's as that plus the median difference within a turn."""
     samples: dict[Worker, list[float]] = {plain: [], other: []}
     for turn in range(figure.turns + 1):
         for worker in (plain, other) if turn % 2 else (other, plain):
