@@ -28,8 +28,10 @@
 #define GROUP_MEMBERS_MAX 32
 #define NOTE_TEXT 400
 #define STREAMS_MAX 128
+#define PATH_FRAMES 14
 
 struct call;
+struct failure;
 struct site;
 struct slot;
 struct stream;
@@ -58,6 +60,16 @@ struct load_request {
     int recorded_as; /* the id of its load_failed record, if failure was foreseen */
     uintptr_t caller;
     char name[1024];
+};
+
+/* The return addresses from a call out to its first caller outside NVIDIA's libraries, and where on the stack each is. */
+struct call_path {
+    uint64_t key;
+    size_t count;
+    struct {
+        const uintptr_t *slot;
+        uintptr_t address;
+    } returns[PATH_FRAMES];
 };
 
 struct thread {
@@ -134,6 +146,15 @@ struct thread {
 
     int inner_failure; /* the last failure inside another call, and the ring's position then */
     uint32_t inner_failure_head;
+
+    /* Its last failure of an outermost call, and of one inside another, so that a repeat needs no lock. */
+    struct last_failure {
+        struct failure *failure; /* which stands for as long as it has this id, in this trace */
+        int id;
+        unsigned trace;
+        struct call_path path;
+    } last_failures[2];
+
     uint32_t note_count;
     struct note notes[THREAD_NOTES];
     struct load_request request;

@@ -83,7 +83,7 @@ void call_after(struct call *call)
         notify_observers(call);
     if (call->result == 0 && watched & WATCH_RECOVERY)
         failures_note_success(call);
-    else if (has_failed(call) && call->result != slot->provider->unloading_code && in_own_process())
+    else if (has_failed(call) && call->result != slot->provider->unloading_code)
         failures_note(call);
     if (watched & WATCH_QUERY && call->result == 0)
         query_bypass(call->slot, true);

@@ -34,7 +34,8 @@ struct failure {
     const struct slot *slot;
     int code, id;
     uintptr_t caller;
-    uint64_t count, written_count, recurrences;
+    uint64_t count; /* count_repeat changes it without the lock */
+    uint64_t written_count, recurrences;
     uint64_t progress;           /* as it stood at its latest occurrence */
     uint32_t successes_to_check; /* before its recovery is given up on */
     bool recovered, written_recovered;
@@ -74,7 +75,7 @@ static void record_update(struct failure *failure)
         return;
     record_begin("update");
     put_number("id", failure->id);
-    put_number("count", (int64_t)failure->count);
+    put_number("count", (int64_t)failure->written_count);
     put_flag("recovered", failure->recovered);
     put_flag("standing", failure->progress == progress_count());
     record_end(budget_spent(BUDGET_FAILURES) ? BUDGET_FACTS : BUDGET_FAILURES);
@@ -190,6 +191,19 @@ static bool is_out_of_memory(const struct call *call)
     return error_matches(call->slot->provider->numbering, call->result, "*OUT_OF_MEMORY *MemoryAllocation");
 }
 
+static struct last_failure *last_failure_like(const struct call *call)
+{
+    return &call->thread->last_failures[call->outer != NULL];
+}
+
+static void note_if_inner(const struct call *call, int id)
+{
+    if (!call->outer)
+        return;
+    call->thread->inner_failure = id;
+    call->thread->inner_failure_head = call->thread->head;
+}
+
 struct note_request {
     const struct call *call;
     struct memory_state memory;
@@ -209,9 +223,9 @@ static void note(void *context)
     struct failure *failure = find_or_add(call, caller);
     bool recurred = failure->recovered || (failure->count && failure->progress != progress_count());
     failure->recurrences += recurred;
-    bool in_full =
-        !failure->count++ || (recurred && failure->recurrences < RECURRENCES_IN_FULL && is_out_of_memory(call));
-    bool to_write = in_full || (recurred ? is_power_of_two(failure->recurrences) : is_power_of_two(failure->count));
+    uint64_t count = __atomic_add_fetch(&failure->count, 1, __ATOMIC_RELAXED);
+    bool in_full = count == 1 || (recurred && failure->recurrences < RECURRENCES_IN_FULL && is_out_of_memory(call));
+    bool to_write = in_full || is_power_of_two(recurred ? failure->recurrences : count);
     if (to_write) {
         tracing_begin();
         if (table.written_in != tracing_generation()) { /* the file has just gone out of reach */
@@ -229,10 +243,44 @@ static void note(void *context)
         record_update(failure);
     if (to_write)
         tracing_commit();
-    if (call->outer) {
-        call->thread->inner_failure = failure->id;
-        call->thread->inner_failure_head = call->thread->head;
+    note_if_inner(call, failure->id);
+    const struct call_path *path = call_path_kept(call);
+    if (path && call->thread == this_thread)
+        *last_failure_like(call) = (struct last_failure){failure, failure->id, table.written_in, *path};
+}
+
+/* The same operation has the same inputs, and is no smaller. */
+static bool is_same_operation(const struct call *call, const struct failure *failure, bool may_be_larger)
+{
+    struct argument argument;
+    for (const char *cursor = row_arguments(call->slot->row); argument_next(&cursor, &argument);) {
+        if (argument.kind == 'o' || argument.word >= WORDS_COMPARED)
+            continue;
+        uint64_t now = ARGUMENT(call, argument.word), then = failure->words[argument.word];
+        bool narrow = argument.kind == 'i' || argument.kind == 'u';
+        if (narrow ? (uint32_t)now != (uint32_t)then : argument.kind == 'z' && may_be_larger ? now < then : now != then)
+            return false;
     }
+    return true;
+}
+
+/* The lock costs four system calls, so a repeat that changes only its count goes without. What it reads may be changing
+ * under another thread's lock. At worst, the repeat then counts as having come just before that change. */
+static bool count_repeat(const struct call *call)
+{
+    const struct last_failure *last = last_failure_like(call);
+    struct failure *failure = last->failure;
+    if (!last->id || last->trace != tracing_generation())
+        return false;
+    uint64_t count = __atomic_load_n(&failure->count, __ATOMIC_RELAXED);
+    bool is_unchanged = failure->id == last->id && failure->slot == call->slot && failure->code == call->result &&
+                        failure->successes_to_check == SUCCESSES_TO_CHECK && failure->progress == progress_count();
+    if (!is_unchanged || is_power_of_two(count + 1) || !call_came_by(call, &last->path) ||
+        !is_same_operation(call, failure, false) ||
+        !__atomic_compare_exchange_n(&failure->count, &count, count + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        return false;
+    note_if_inner(call, last->id);
+    return true;
 }
 
 /* NCCL's codes say little, and its last message says the rest. Reading it leaves it in place. */
@@ -254,24 +302,11 @@ static void note_nccl_message(const struct call *call)
 void failures_note(const struct call *call)
 {
     note_nccl_message(call);
+    if (count_repeat(call) || !in_own_process())
+        return;
     struct note_request request = {call, memory_state_after(call), compiler_log_after(call)};
     run_locked(note, &request);
     compiler_log_free(&request.log);
-}
-
-/* The same operation has the same inputs, and is no smaller. */
-static bool repeats(const struct call *call, const struct failure *failure)
-{
-    struct argument argument;
-    for (const char *cursor = row_arguments(call->slot->row); argument_next(&cursor, &argument);) {
-        if (argument.kind == 'o' || argument.word >= WORDS_COMPARED)
-            continue;
-        uint64_t now = ARGUMENT(call, argument.word), then = failure->words[argument.word];
-        bool narrow = argument.kind == 'i' || argument.kind == 'u';
-        if (narrow ? (uint32_t)now != (uint32_t)then : argument.kind == 'z' ? now < then : now != then)
-            return false;
-    }
-    return true;
 }
 
 static void note_success(void *context)
@@ -282,7 +317,7 @@ static void note_success(void *context)
     for (struct failure *failure = table.failures; failure < failures_end(); failure++) {
         if (failure->slot != call->slot || failure->recovered)
             continue;
-        failure->recovered = repeats(call, failure);
+        failure->recovered = is_same_operation(call, failure, true);
         failure->successes_to_check -= failure->successes_to_check != 0;
         waiting |= !failure->recovered && failure->successes_to_check;
         if (failure->recovered && !failure->written_recovered) {

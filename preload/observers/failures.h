@@ -6,7 +6,7 @@
 
 #include "core/calls.h"
 
-/* These run on the program's stack, and take the lock. */
+/* These run on the program's stack, and take the lock unless a failure only repeats. */
 void failures_note(const struct call *call);
 void failures_note_success(const struct call *call);
 

@@ -1,22 +1,13 @@
 #include "observers/outside_caller.h"
 
-#include "core/thread.h"
 #include "trace/memory.h"
 #include "trace/text.h"
 
 #define PATHS 64
-#define PATH_FRAMES 14
 
 /* A walk takes tens of microseconds. So the way from a call to its outside caller is kept, and afterwards recognised by
  * the return addresses on it. */
-static struct path {
-    uint64_t key;
-    size_t count;
-    struct {
-        const uintptr_t *slot;
-        uintptr_t address;
-    } returns[PATH_FRAMES];
-} paths[PATHS];
+static struct call_path paths[PATHS];
 
 static bool is_nvidias(uintptr_t address)
 {
@@ -24,9 +15,17 @@ static bool is_nvidias(uintptr_t address)
     return module && module->kind == LIBRARY_NVIDIA;
 }
 
-/* Innermost first, so that a word is read only where the frames below it are the known ones. */
-static bool is_on_stack(const struct path *path)
+static uint64_t key_of(const struct call *call)
 {
+    uint64_t unloads = __atomic_load_n(&modules_unloads, __ATOMIC_RELAXED);
+    return hash_word(hash_word(hash_word(unloads, (uintptr_t)call), call->caller), (uintptr_t)call->outer);
+}
+
+/* Innermost first, so that a word is read only where the frames below it are the known ones. */
+bool call_came_by(const struct call *call, const struct call_path *path)
+{
+    if (!path->count || path->key != key_of(call))
+        return false;
     for (size_t i = 0; i < path->count; i++) {
         const uintptr_t *slot = path->returns[i].slot;
         if (!memory_known((uintptr_t)slot, sizeof *slot) || plain_return_address(*slot) != path->returns[i].address)
@@ -35,11 +34,17 @@ static bool is_on_stack(const struct path *path)
     return true;
 }
 
-static void keep(struct path *path, uint64_t key, const struct stack *stack, size_t count)
+const struct call_path *call_path_kept(const struct call *call)
+{
+    const struct call_path *path = &paths[key_of(call) % PATHS];
+    return call_came_by(call, path) ? path : NULL;
+}
+
+static void keep(struct call_path *path, uint64_t key, const struct stack *stack, size_t count)
 {
     if (count > PATH_FRAMES)
         return;
-    *path = (struct path){key, count};
+    *path = (struct call_path){key, count};
     for (size_t i = 0; i < count; i++) {
         path->returns[i].slot = stack->return_slots[i];
         path->returns[i].address = stack->addresses[i] + 1;
@@ -48,16 +53,15 @@ static void keep(struct path *path, uint64_t key, const struct stack *stack, siz
 
 uintptr_t first_outside_caller(struct call *call, struct stack *stack)
 {
-    uint64_t key =
-        hash_word(hash_word(hash_word(modules_unloads, (uintptr_t)call), call->caller), (uintptr_t)call->outer);
-    struct path *path = &paths[key % PATHS];
+    uint64_t key = key_of(call);
+    struct call_path *path = &paths[key % PATHS];
     stack->count = 0;
-    if (path->count && path->key == key && is_on_stack(path))
+    if (call_came_by(call, path))
         return path->returns[path->count - 1].address;
 
     bool is_outside = !is_nvidias(call->caller);
     if (is_outside && !call->outer) {
-        *path = (struct path){key, 1, {{&call->caller, call->caller}}};
+        *path = (struct call_path){key, 1, {{&call->caller, call->caller}}};
         return call->caller;
     }
     stack_capture(stack, NULL);

@@ -114,6 +114,38 @@ def test_repeats_are_counted_and_written_at_powers_of_two(box):
     assert [(update["id"], update["count"]) for update in traced.records("update")] == [(1, 2), (1, 4), (1, 8), (1, 10)]
 
 
+REPEATS = """
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int cuMemAlloc_v2(void *, long);
+static void *fail(void *times) { for (long i = 0; i < (long)times; i++) cuMemAlloc_v2(NULL, 1); return NULL; }
+int main(void) {
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, fail, (void *)50000);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+    fail((void *)5);
+    fail((void *)(fork() ? 1L : 7L));
+    wait(NULL);
+}
+"""
+
+
+def test_repeats_are_counted_exactly_across_threads_and_afresh_after_a_fork(box):
+    report = box.trace(compile_c(box.path / "repeats", REPEATS, LIBCUDA)).report
+    assert sorted(process["first_failure"]["count"] for process in report.json["processes"]) == [7, 200_006]
+
+
+def test_repeats_through_a_runtime_are_counted_for_each_caller(box):
+    """With the benchmark's FAKE runtime, since NVIDIA's stops asking a driver that did not start."""
+    runtime = compile_c(box.path / "libcudart.so.13", ROOT / "scripts/bench/fake_runtime.c", LIBCUDA)
+    source = """int cudaMalloc(void *, long);
+    int main(void) { void *p; for (int i = 0; i < 100; i++) i % 10 ? cudaMalloc(&p, 1) : cudaMalloc(&p, 1) + 1; }"""
+    traced = box.trace(compile_c(box.path / "repeats", source, runtime, LIBCUDA, f"-Wl,-rpath,{box.path}"))
+    assert [api for api, _ in failures(traced)] == ["cuMemAlloc_v2", "cudaMalloc"] * 2
+    assert {update["id"]: update["count"] for update in traced.records("update")} == {1: 10, 2: 10, 3: 90, 4: 90}
+
+
 @pytest.mark.parametrize(
     ("ending", "record"),
     [
