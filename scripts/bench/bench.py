@@ -1,6 +1,6 @@
 """Measure what the shim costs, beside the untraced program. docs/performance.md describes the method.
 
-Arguments, such as "training step", limit it to those figures.
+Arguments, such as "training step" or "run", limit it to those figures and to those tools.
 """
 
 import dataclasses
@@ -22,20 +22,28 @@ from turns import Command, Figure, compare, started
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "build/programs"
-SHIM = ROOT / "build/libcudatrace.so"
+SHIM, CLI = ROOT / "build/libcudatrace.so", ROOT / "build/cudatrace"
 HAS_GPU = Path("/proc/driver/nvidia/version").exists()
 FIRST_KERNEL = "import torch; torch.ones(1, device='cuda').item(); print(open('/proc/self/smaps').read())"
 DEEP = "import ctypes, sys\ndef f(n): return f(n - 1) if n else ctypes.CDLL(sys.argv[1]).main()\nsys.exit(f(28))"
 AT_ONCE = int(os.environ.get("AT_ONCE", "4"))  # processes on the GPU
 PAIRS = int(os.environ.get("PAIRS", "8"))
 NATIVE: Command = [PROGRAMS / "bench-gpu"]
+SHARED_RUNTIME: Command = [PROGRAMS / "bench-gpu-shared"]
 PYTORCH: Command = [sys.executable, ROOT / "scripts/bench/torch_worker.py"]
 WORKERS = {
-    Figure("cudaGetDevice", 16, PAIRS, PAIRS, relative=False): NATIVE,
-    Figure("empty launch", 80, 12 * PAIRS, PAIRS): NATIVE,
-    Figure("add_", 120, 5 * PAIRS, PAIRS): PYTORCH,
-    Figure("training step", 16, 3 * PAIRS, 3 * PAIRS): PYTORCH,
+    Figure("cudaGetDevice", 16, PAIRS, relative=False): NATIVE,
+    Figure("cudaEventQuery", 40, 2 * PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("idle stream's wait", 40, 2 * PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("repeated failure", 16, PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("empty launch", 80, 8 * PAIRS): NATIVE,
+    Figure("add_", 120, 4 * PAIRS): PYTORCH,
+    Figure("add, cudaMallocAsync", 120, 4 * PAIRS): PYTORCH,
+    Figure("training step", 16, 3 * PAIRS): PYTORCH,
+    Figure("training step, cudaMallocAsync", 16, 3 * PAIRS): PYTORCH,
 }
+CLOSE = ("untraced again", "cudatrace", "run", "--kernel-faults")
+HEAVY = ("CUDA_LAUNCH_BLOCKING", "CUPTI callbacks", "compute-sanitizer")
 
 Tools = dict[str, tuple[Command, Path | None]]  # each one's command, and where its traces go
 
@@ -150,25 +158,24 @@ def compare_group(plain: Command, tools: Tools, figure: Figure) -> None:
         show(f"{figure.name}: {name}", [row[0] for row in rows], [row[1] for row in rows], "ns", figure.relative)
 
 
-def compare_tools(worker: Command, figure: Figure, traces: Path) -> None:
+def compare_tools(worker: Command, figure: Figure, traces: Path, names: Sequence[str]) -> None:
     """The pairs go where a difference is hardest to see."""
     command = [*worker, figure.name]
-    close: Tools = {"untraced again": (command, None), "cudatrace": (command, traces)}
-    exact: Tools = {
-        "launch sites, as under run": (["env", "CUDATRACE_LAUNCH_SITES=1", *command], traces),
+    tools: Tools = {
+        "untraced again": (command, None),
+        "cudatrace": (command, traces),
+        "run": ([CLI, "run", "-o", traces / "run", "--", *command], None),
         "--kernel-faults": (["env", "CUDATRACE_KERNEL_FAULTS=1", *command], traces),
+        "CUDA_LAUNCH_BLOCKING": (["env", "CUDA_LAUNCH_BLOCKING=1", *command], None),
     }
-    heavy: Tools = {"CUDA_LAUNCH_BLOCKING": (["env", "CUDA_LAUNCH_BLOCKING=1", *command], None)}
     if cupti := find_cupti():
-        heavy["CUPTI callbacks"] = ([*command, cupti], None)
+        tools["CUPTI callbacks"] = ([*command, cupti], None)
     if shutil.which("compute-sanitizer"):
-        heavy["compute-sanitizer"] = (["compute-sanitizer", *command], None)
-    if figure.pairs == figure.exact_pairs:
-        compare_group(command, close | exact, figure)
-    else:
-        compare_group(command, close, figure)
-        compare_group(command, exact, dataclasses.replace(figure, pairs=figure.exact_pairs))
-    compare_group(command, heavy, dataclasses.replace(figure, turns=min(figure.turns // 8, 8), pairs=2))
+        tools["compute-sanitizer"] = (["compute-sanitizer", *command], None)
+    briefly = dataclasses.replace(figure, turns=min(figure.turns // 8, 8), pairs=2)
+    for group, measured in ((CLOSE, figure), (HEAVY, briefly)):
+        if chosen := {name: tools[name] for name in group if name in names and name in tools}:
+            compare_group(command, chosen, measured)
 
 
 def first_kernel(traces: Path, pairs: int) -> None:
@@ -191,7 +198,7 @@ def analysis(directory: Path) -> None:
     times = []
     for _ in range(20):
         start = time.perf_counter()
-        output([ROOT / "build/cudatrace", "analyze", directory])
+        output([CLI, "analyze", directory])
         times.append(1000 * (time.perf_counter() - start))
     size = sum(file.stat().st_size for file in directory.iterdir())
     print(f"trace of a PyTorch training step: {size / 1024:.1f} KiB, analysed in {statistics.median(times):.1f} ms")
@@ -199,8 +206,9 @@ def analysis(directory: Path) -> None:
 
 def main() -> None:
     has_pytorch = HAS_GPU and importlib.util.find_spec("torch")
-    possible = [figure for figure, worker in WORKERS.items() if HAS_GPU and (has_pytorch or worker is NATIVE)]
-    chosen = sys.argv[1:]
+    possible = [figure for figure, worker in WORKERS.items() if HAS_GPU and (has_pytorch or worker is not PYTORCH)]
+    tools = [word for word in sys.argv[1:] if word in CLOSE + HEAVY]
+    chosen = [word for word in sys.argv[1:] if word not in tools]
     if others := set(chosen) - {figure.name for figure in possible}:
         sys.exit(f"cannot measure {sorted(others)} here, only {[figure.name for figure in possible]}")
     print(f"{'':<46} {'untraced':>9}     added")
@@ -208,8 +216,8 @@ def main() -> None:
         traces, training = Path(scratch), ROOT / "tests/fixtures/healthy-pytorch"
         for figure in possible:
             if not chosen or figure.name in chosen:
-                compare_tools(WORKERS[figure], figure, traces)
-        if chosen:
+                compare_tools(WORKERS[figure], figure, traces, tools or CLOSE + HEAVY)
+        if sys.argv[1:]:
             return
         without_gpu(traces)
         collectives(traces)

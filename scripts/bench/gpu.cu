@@ -1,10 +1,11 @@
-// A worker for turns.py, with a static runtime. Its figures are the ns of cudaGetDevice and of an empty launch.
+// A worker for turns.py, with a static runtime. Its figures are the ns of the calls that main names.
 // With the path of libcupti as its second argument, it first subscribes an empty callback to every call.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <dlfcn.h>
+#include <unistd.h>
 
 __global__ void empty()
 {
@@ -39,20 +40,41 @@ static bool subscribe(const char *path)
            enable(1, subscriber, runtime_api) == 0;
 }
 
-int main(int count, char **arguments)
+template <typename Work> static int serve(int calls, Work work)
 {
-    if (count < 2 || (count > 2 && !subscribe(arguments[2])))
-        return 1;
-    int device;
-    const bool is_query = strcmp(arguments[1], "cudaGetDevice") == 0;
-    const auto query = [&] { cudaGetDevice(&device); };
-    const auto launch = [] { empty<<<1, 1>>>(); };
-    median_ns(400, launch);
-    puts("ready");
+    median_ns(400, [] { empty<<<1, 1>>>(); });
+    printf("%d\n", getpid());
     for (char line[32]; fflush(stdout) == 0 && fgets(line, sizeof line, stdin);) {
-        const double ns = is_query ? median_ns(2000, query) : median_ns(16, launch);
+        const double ns = median_ns(calls, work);
         if (cudaGetLastError() != cudaSuccess)
             return 1;
         printf("%f\n", ns);
     }
+    return 0;
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2 || (count > 2 && !subscribe(arguments[2])))
+        return 1;
+    const auto is = [&](const char *figure) { return strcmp(arguments[1], figure) == 0; };
+    int device;
+    cudaStream_t stream;
+    cudaEvent_t event;
+    if (is("cudaGetDevice"))
+        return serve(2000, [&] { cudaGetDevice(&device); });
+    if (is("empty launch"))
+        return serve(16, [] { empty<<<1, 1>>>(); });
+    if (cudaStreamCreate(&stream) || cudaEventCreateWithFlags(&event, cudaEventDisableTiming))
+        return 1;
+    empty<<<1, 1, 0, stream>>>();
+    if (cudaEventRecord(event, stream) || cudaStreamSynchronize(stream))
+        return 1;
+    if (is("cudaEventQuery"))
+        return serve(500, [&] { cudaEventQuery(event); });
+    if (is("idle stream's wait"))
+        return serve(200, [&] { cudaStreamSynchronize(stream); });
+    if (is("repeated failure"))
+        return serve(40, [&] { cudaFree(&device), cudaGetLastError(); });
+    return 1;
 }

@@ -1,10 +1,11 @@
 """A worker for turns.py. Its figures are the ns of a small eager operation and of a training step.
 
-Arguments are as for gpu.cu.
+Arguments are as for gpu.cu. With the cudaMallocAsync backend the operation is `add`, which allocates its result.
 """
 
 import ctypes
 import importlib
+import os
 import statistics
 import sys
 import time
@@ -42,8 +43,8 @@ def training_step(torch: Any) -> Callable[[], int]:
     return lambda: min(step(), step())  # the first finds the caches cold
 
 
-def small_operation(torch: Any) -> Callable[[], float]:
-    values = torch.ones(16, device="cuda")
+def small_operation(torch: Any, name: str) -> Callable[[], float]:
+    operation = getattr(torch.ones(16, device="cuda"), name)
 
     def measure() -> float:
         """The median of five rounds, after two that warm the caches."""
@@ -51,7 +52,7 @@ def small_operation(torch: Any) -> Callable[[], float]:
         for _round in range(7):
             start = time.perf_counter_ns()
             for _call in range(12):
-                values.add_(1)
+                operation(1)
             rounds.append((time.perf_counter_ns() - start) / 12)
         torch.cuda.synchronize()
         return statistics.median(rounds[2:])
@@ -60,12 +61,16 @@ def small_operation(torch: Any) -> Callable[[], float]:
 
 
 def main() -> None:
+    name, _, backend = sys.argv[1].partition(", ")
+    if backend:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"backend:{backend}"
     torch = importlib.import_module("torch")
+    assert torch.cuda.get_allocator_backend() == (backend or "native")
     if sys.argv[2:]:
         subscribe(sys.argv[2])
-    measure = small_operation(torch) if sys.argv[1] == "add_" else training_step(torch)
+    measure = training_step(torch) if name == "training step" else small_operation(torch, name)
     measure()
-    print("ready", flush=True)
+    print(os.getpid(), flush=True)
     for _ in sys.stdin:
         print(measure(), flush=True)
 

@@ -21,7 +21,6 @@ class Figure:
     name: str
     turns: int
     pairs: int
-    exact_pairs: int  # for --kernel-faults
     relative: bool = True
 
 
@@ -40,10 +39,10 @@ class Worker:
         return str(line)
 
     def settle(self, processor: int) -> None:
-        """Waits for the line that says that it is ready, and pins the threads that launch."""
-        self.answer()
-        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
-            if thread.name == str(self.process.pid) or (thread / "comm").read_text().startswith("pt_autograd"):
+        """Waits for the PID, which it prints when it is ready, and pins the threads that launch."""
+        pid = self.answer().strip()
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            if thread.name == pid or (thread / "comm").read_text().startswith("pt_autograd"):
                 os.sched_setaffinity(int(thread.name), {processor})
 
     def measure(self) -> float:
