@@ -146,6 +146,8 @@ $(PROGRAMS)/bench-waits: scripts/bench/waits.c scripts/bench/fake_runtime.c test
 $(PROGRAMS)/bench-gpu: scripts/bench/gpu.cu | $(NVCC_READY)
 	@mkdir -p $(@D)
 	$(NVCC) -O2 $(EVERY_GPU) -o $@ $<
+	cp $(CUDA)/lib/libcudart.so.13 $(@D)
+	$(NVCC) -O2 $(EVERY_GPU) -o $@-shared $< -cudart none -l:libcudart.so.13 -Xlinker -rpath,'$$ORIGIN'
 
 .PHONY: demo test test-aarch64 test-cluster test-frameworks gpu-programs test-gpu bench-programs bench bench-ranks fuzz lint
 .deps/cluster.ready .deps/gpu.ready .deps/fuzz.ready .deps/frameworks.ready .deps/lint.ready: | .deps/test.ready
@@ -169,14 +171,20 @@ test-cluster: all .deps/test.ready .deps/cluster.ready $(PROGRAMS)/sum
 test-frameworks: all .deps/test.ready .deps/frameworks.ready
 	$(PYTEST) tests/frameworks
 
+GPU_WORKERS = $(shell echo $$((($$(nproc) + 1) / 2)))
 # With CARRIED=1, build/ came from `make gpu-programs` on another machine, and nothing is fetched or built.
 ifeq ($(CARRIED),1)
 test-gpu: PYTHON = $(PYTHON3)
 else
 test-gpu: gpu-programs
 endif
+# Core dumps, and kernels that never end, must not meet other faults: that has stalled a GPU (Xid 109).
 test-gpu:
-	$(PYTEST) tests/gpu
+	@status=0; \
+	$(PYTEST) -n $(GPU_WORKERS) --dist loadgroup -m "not alone and not job" tests/gpu || status=1; \
+	$(PYTEST) -m alone tests/gpu || status=1; \
+	JOB_SECONDS=55 $(PYTEST) -n $$(($(GPU_WORKERS) * 3)) -m job tests/gpu || status=1; \
+	exit $$status
 
 bench-programs: all $(addprefix $(PROGRAMS)/bench-,allocations calls collectives waits startup gpu)
 

@@ -7,7 +7,7 @@ import pytest
 from gpu.bad_pointers import BAD_POINTERS, check_bad_pointer
 from harness import HAS_GPU, PROGRAMS, Traced, cudatrace, record_fixture, skip_without_module
 
-pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
 
 def run(directory, *command, env=None):

@@ -11,7 +11,7 @@ from gpu.jobs import JOBS
 from gpu.launcher import Launched
 from harness import HAS_GPU, Traced, record_fixture, skip_without_module
 
-pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.job]
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)

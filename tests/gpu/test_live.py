@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from gpu.kernel_faults import FAULTS
-from gpu.scenarios import ATTACHED, RIGHT_SUM, SCENARIOS, Scenario
+from gpu.scenarios import ATTACHED, EXACT, RIGHT_SUM, SCENARIOS, Scenario
 from harness import HAS_GPU, PROGRAMS, SHIM, Traced, cudatrace, execute, record_fixture, skip_without_module
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
@@ -50,7 +50,18 @@ def skip_if_lacking(scenario):
         pytest.skip("a private mount namespace needs root")
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS + FAULTS, ids=lambda scenario: scenario.name)
+ONE_FAULT_AT_A_TIME = pytest.mark.xdist_group("faults")
+FILL_THE_GPU = {"torch-handle", "torch-server", "healthy-torch-allocator-retry"}
+
+
+def scheduled(scenario):
+    faults = scenario.cause == "kernel-fault"
+    dumps = faults and EXACT.items() <= scenario.env.items()
+    marks = [pytest.mark.alone] if dumps or scenario.name in FILL_THE_GPU else [ONE_FAULT_AT_A_TIME] if faults else []
+    return pytest.param(scenario, marks=marks, id=scenario.name)
+
+
+@pytest.mark.parametrize("scenario", [scheduled(scenario) for scenario in SCENARIOS + FAULTS])
 def test_scenario(scenario, workplace):
     skip_if_lacking(scenario)
     traced = run(scenario, workplace / "first")
@@ -78,6 +89,7 @@ def test_scenario(scenario, workplace):
     assert cured.report.verdict == "healthy"
 
 
+@ONE_FAULT_AT_A_TIME
 @pytest.mark.parametrize(("command", "says"), [(["sum"], RIGHT_SUM), (["misuse", "fault"], "Invalid __global__ write")])
 def test_compute_sanitizer_still_works(command, says, workplace):
     if not shutil.which("compute-sanitizer"):
@@ -104,12 +116,14 @@ def test_check():
     assert masked.stdout.startswith("error[visible-devices-mask]")
 
 
+@pytest.mark.alone
 def test_cores_are_kept_when_asked_for(workplace):
     result = cudatrace("run", "--keep-cores", PROGRAMS / "streams", cwd=workplace)
     [core] = workplace.glob("core-*")
     assert result.returncode == 7 and f"for cuda-gdb: {core}" in result.stderr
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("microseconds", [0, 5_000, 30_000, 100_000, 200_000])
 def test_exit_during_a_dump_keeps_its_status(microseconds, workplace):
     result = cudatrace("run", "--kernel-faults", PROGRAMS / "misuse", "unnoticed", microseconds, cwd=workplace)
@@ -132,6 +146,7 @@ def test_programs_own_core_dump_settings_win(workplace):
     assert cudatrace("run", "--kernel-faults", *command, cwd=workplace).stdout == execute(command).stdout != ""
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("name", ATTACHED)
 def test_attach(name, workplace):
     command, is_traced, check = ATTACHED[name]

@@ -3,9 +3,9 @@
 import os
 
 import pytest
-from harness import CLI, HAS_GPU, PYTHON, Traced, cudatrace, execute, record_fixture, words_of
+from harness import HAS_GPU, Traced, cudatrace, record_fixture, skip_without_module, words_of
 
-pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
 PROGRAM = """
 import ctypes as C, sys, time
@@ -16,6 +16,9 @@ if sys.argv[1] == "memory":
     sys.exit(cuda.cuMemAlloc_v2(C.byref(C.c_void_p()), C.c_size_t(1 << 42)))
 ptx = b".version 6.0\\n.target sm_50\\n.address_size 64\\n.visible .entry k() {\\n"
 ptx += b".reg .u64 %a; mov.u64 %a, 0x123456000; st.global.u32 [%a], 1; ret; }"
+if sys.argv[1] == "assertion":
+    import torch
+    torch.ones(4, device="cuda")[torch.tensor([4], device="cuda")].item()
 cuda.cuModuleLoadData(C.byref(module), ptx), cuda.cuModuleGetFunction(C.byref(kernel), module, b"k")
 cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
 sys.exit(cuda.cuCtxSynchronize() != 0)
@@ -23,7 +26,7 @@ sys.exit(cuda.cuCtxSynchronize() != 0)
 
 
 def run(directory, case):
-    traced = Traced(execute([CLI, "run", "-o", directory, "--", PYTHON, "-c", PROGRAM, case]), directory)
+    traced = Traced(cudatrace("run", "-o", directory, "--", "python3", "-c", PROGRAM, case, env=os.environ), directory)
     record_fixture(traced, f"nvml-{case}")
     return traced
 
@@ -34,6 +37,12 @@ def test_a_bad_address_is_the_programs_fault(tmp_path):
     assert cause["id"] == "kernel-fault" and "Xid 31" in words_of(cause)
     if traced.records("gpu_health")[0].get("read_log"):
         assert "0x123456000" in words_of(cause)
+
+
+def test_an_assertion_is_the_programs_fault(tmp_path):
+    skip_without_module("torch")
+    cause = run(tmp_path, "assertion").report.cause
+    assert cause["id"] == "kernel-fault" and "Xid 43" in words_of(cause)
 
 
 def test_nvml_lists_the_process_that_ran_out_of_memory(tmp_path):
