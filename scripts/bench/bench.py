@@ -33,9 +33,11 @@ SHARED_RUNTIME: Command = [PROGRAMS / "bench-gpu-shared"]
 PYTORCH: Command = [sys.executable, ROOT / "scripts/bench/torch_worker.py"]
 WORKERS = {
     Figure("cudaGetDevice", 16, PAIRS, relative=False): NATIVE,
-    Figure("cudaEventQuery", 40, 2 * PAIRS, relative=False): SHARED_RUNTIME,
-    Figure("idle stream's wait", 40, 2 * PAIRS, relative=False): SHARED_RUNTIME,
-    Figure("repeated failure", 16, PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("cudaEventQuery", 40, 3 * PAIRS, relative=False): NATIVE,
+    Figure("cudaEventQuery, shared runtime", 40, 3 * PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("idle stream's wait", 40, 3 * PAIRS, relative=False): NATIVE,
+    Figure("idle stream's wait, shared runtime", 40, 3 * PAIRS, relative=False): SHARED_RUNTIME,
+    Figure("repeated failure, shared runtime", 16, PAIRS, relative=False): SHARED_RUNTIME,
     Figure("empty launch", 80, 8 * PAIRS): NATIVE,
     Figure("add_", 120, 4 * PAIRS): PYTORCH,
     Figure("add, cudaMallocAsync", 120, 4 * PAIRS): PYTORCH,
@@ -67,6 +69,8 @@ def numbers(text: str) -> list[float]:
 
 def spread(values: Sequence[float], unit: str) -> str:
     """The median, its 95% confidence interval by order statistics, and the quartiles."""
+    if len(values) == 1:
+        return f"{values[0]:+.2f} {unit} (1 pair)"
     low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
     ordered, outside = sorted(values), round((len(values) - 1.96 * math.sqrt(len(values))) / 2) - 1
     interval = f"95% {ordered[outside]:+.2f} to {ordered[-1 - outside]:+.2f}, " if outside >= 0 else ""

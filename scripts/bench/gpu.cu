@@ -1,4 +1,4 @@
-// A worker for turns.py, with a static runtime. Its figures are the ns of the calls that main names.
+// A worker for turns.py, built with either runtime. Its figures are the ns of the calls that main names.
 // With the path of libcupti as its second argument, it first subscribes an empty callback to every call.
 #include <algorithm>
 #include <chrono>
@@ -57,7 +57,7 @@ int main(int count, char **arguments)
 {
     if (count < 2 || (count > 2 && !subscribe(arguments[2])))
         return 1;
-    const auto is = [&](const char *figure) { return strcmp(arguments[1], figure) == 0; };
+    const auto is = [&](const char *figure) { return strncmp(arguments[1], figure, strlen(figure)) == 0; };
     int device;
     cudaStream_t stream;
     cudaEvent_t event;
