@@ -91,8 +91,7 @@ static const struct gpu_census *census_of(const struct shortage *shortage)
     return last;
 }
 
-/* The pools are only asked at a failure. */
-static int64_t unused_in_pools(const struct shortage *shortage)
+int64_t unused_in_pools(const struct shortage *shortage)
 {
     int64_t reserved = 0;
     each (ledger, shortage->process->ledgers) {

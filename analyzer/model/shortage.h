@@ -66,3 +66,6 @@ typedef LIST(struct memory_line) memory_lines;
 memory_lines lines_of(const struct ledger *ledger);
 
 bool shares_host_memory(const struct process *process, const struct gpu *gpu);
+
+/* The driver's pools are only asked at a failure. */
+int64_t unused_in_pools(const struct shortage *shortage);

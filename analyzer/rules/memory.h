@@ -17,6 +17,7 @@ struct growth {
     int64_t from, to, us; /* all 0 if it did not grow steadily */
     const struct allocation_site *site;
     bool is_certain; /* the program went round a loop of its own, or took longer than any one step does */
+    bool may_be_one_pass; /* only the number of a model's tensors speaks for a loop */
 };
 struct growth growth_of(const struct shortage *shortage);
 struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *shortage, struct growth growth);

@@ -87,14 +87,18 @@ static void show_parts(struct finding *finding, const struct shortage *shortage)
 static void show_lines(struct finding *finding, const struct shortage *shortage)
 {
     memory_lines lines = shortage->ledger ? lines_of(shortage->ledger) : (memory_lines){0};
+    int64_t shown = 0;
     for (size_t i = 0; i < lines.count && i < LINES_SHOWN && lines.items[i].bytes > shortage->total / 50; i++) {
         const struct memory_line *line = &lines.items[i];
+        shown += line->bytes;
         if (!i)
             finding_evidence(finding, "this process took most at:");
         row(finding, line->bytes,
             format("%s, in %ld allocation%s by %s", line->location, line->count, line->count == 1 ? "" : "s",
                    line->holder));
     }
+    if (shown && shortage->ledger->total - shown > shortage->total / 20)
+        row(finding, shortage->ledger->total - shown, "in smaller shares, at these or other lines");
 }
 
 void show_account(struct finding *finding, const struct shortage *shortage)
@@ -124,6 +128,10 @@ void show_account(struct finding *finding, const struct shortage *shortage)
         return;
     if (has_parts)
         show_parts(finding, shortage);
+    if (shortage->failure && matches(shortage->failure->api, "*Alloc*Async* *Malloc*Async*") &&
+        unused_in_pools(shortage) > shortage->total / 20)
+        finding_evidence(finding, "a pool grows until the GPU is full before it refuses, so its unused part may have "
+                                  "been free before this request");
     if (shortage->free < 0 && shortage->failure)
         finding_evidence(finding, "free memory could not be asked at that moment; %s during the run would confirm it",
                          is_shared ? "free -h" : "nvidia-smi");

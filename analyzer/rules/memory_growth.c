@@ -97,17 +97,22 @@ static int64_t taken_once(const struct ledger *ledger, int64_t start, int64_t en
     return bytes;
 }
 
-/* Whether two stacks part at different lines of one function of the user's, which no model has called. */
+/* Whether two stacks part in a function of the user's, which no model has called: at different lines, or at different
+ * calls on one line, as in criterion(model(x), y). */
 static bool part_in_users_loop(const struct stack *a, const struct stack *b)
 {
-    for (size_t i = a->python.count, j = b->python.count; i-- > 0 && j-- > 0;) {
-        const struct python_frame *left = &a->python.items[i], *right = &b->python.items[j];
-        if (!equal(left->file, right->file) || !equal(left->function, right->function))
-            return false;
-        if (left->line != right->line)
-            return is_users_frame(left) && !passes_through(a, i, MODEL_FUNCTIONS);
+    const struct python_frame *shared = NULL; /* the innermost, but for those through which any module is called */
+    size_t i = a->python.count, j = b->python.count;
+    bool parted = false;
+    for (; i > 0 && j > 0 && !parted; i--, j--) {
+        const struct python_frame *left = &a->python.items[i - 1], *right = &b->python.items[j - 1];
+        bool is_same_function = equal(left->file, right->file) && equal(left->function, right->function);
+        parted = !is_same_function || left->line != right->line;
+        if (is_same_function && !matches(left->function, "_wrapped_call_impl _call_impl"))
+            shared = left;
     }
-    return false;
+    return (parted || i != j) && shared && is_users_frame(shared) &&
+           !passes_through(a, (size_t)(shared - a->python.items), MODEL_FUNCTIONS);
 }
 
 /* Over many turns of a loop, nearly all of the growth falls between both lines' first and last allocations. */
@@ -131,7 +136,7 @@ static struct growth counted_growth(const struct ledger *ledger, const struct al
     if (!most || !passes_through(&most->stack, 0, "forward _call_impl"))
         return (struct growth){0};
     struct growth growth = {ledger->total, ledger->total, end - most->first_us, most};
-    bool is_repeated = equal_tensors(most) > 2 * MORE_THAN_LAYERS;
+    bool is_repeated = false;
     each (site, ledger->sites) {
         if (!keeps_allocating(site, end))
             continue;
@@ -142,6 +147,8 @@ static struct growth counted_growth(const struct ledger *ledger, const struct al
         growth.is_certain |= equal_tensors(site) > MORE_THAN_LAYERS;
         is_repeated |= site->count >= FROM_ONE_LINE_AT_LEAST && equal_tensors(most) / 3 >= site->count;
     }
+    growth.may_be_one_pass = !is_repeated && !growth.is_certain;
+    is_repeated |= equal_tensors(most) > 2 * MORE_THAN_LAYERS;
     return (is_repeated || growth.is_certain) && growth.from < growth.to / 2 ? growth : (struct growth){0};
 }
 
@@ -178,8 +185,11 @@ struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *sho
         offer(inquiry, growth.is_certain ? CERTAIN : LIKELY, "the program's GPU memory grew steadily until it ran out");
     finding_evidence(
         finding, "it went from %s to %s in %.1f s%s", byte_size(growth.from), byte_size(growth.to),
-        (double)growth.us / 1e6,
+        MAX((double)growth.us / 1e6, 0.1),
         stack_location(stack) ? format(", and what is allocated at %s keeps adding up", stack_location(stack)) : "");
+    if (growth.may_be_one_pass)
+        finding_evidence(finding, "that is %ld equal tensors from one place inside the model: either steps keep their "
+                                  "results, or one pass has that many layers or time steps", site->count);
     show_account(finding, shortage);
     if (passes_through(stack, 0, "generate"))
         finding_fix(finding, "if it grew within one call of generate(), that is the KV cache: lower max_new_tokens or "
@@ -191,6 +201,9 @@ struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *sho
                     "evaluate under torch.no_grad()");
     else
         finding_fix(finding, "free what each step allocates, or allocate it once, before the loop");
+    if (growth.may_be_one_pass)
+        finding_fix(finding, "if this is the first pass, keep less for its backward pass: use fewer time steps, or "
+                             "torch.utils.checkpoint");
     finding_fix(finding, "if all of it is needed at once, " USE_LESS);
     return finding;
 }

@@ -86,6 +86,30 @@ def test_growth_in_a_loop(box, settings):
     assert (cause["confidence"], "loss.item()" in cause["fixes"][0]["text"]) == ("certain", True)
 
 
+MODULES = """torch = Torch(); kept = []
+def _call_impl(module): return module()
+def take(): return torch.empty(32 * MIB), time.sleep(0.004)
+class Net:
+    def forward(): return take()
+def net(): return take()
+def loss(): return take()
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "summary"),
+    [
+        ("while True: kept.append((_call_impl(net), _call_impl(loss)))", "grew steadily"),
+        ("while True: kept.append((_call_impl(Net.forward), torch.empty(32 * MIB)))", "grew steadily"),
+        ("def forward():\n    while True: _call_impl(net), _call_impl(loss)\nforward()", "has run out"),
+    ],
+    ids=["two modules", "a module and an operation", "inside a model"],
+)
+def test_a_loop_whose_body_is_one_line(box, script, summary):
+    cause = cause_of(run(box, MODULES + script, PYTORCH_ALLOC_CONF="expandable_segments:True"), summary)
+    assert cause["confidence"] == "certain"
+
+
 def test_growth_without_a_framework(box):
     cause = cause_of(run(box, "while True: app.malloc(128 * MIB); launch('step'); time.sleep(0.008)"), "grew steadily")
     assert (cause["confidence"], "train.py:3" in cause["evidence"][0]) == ("likely", True)
@@ -182,6 +206,11 @@ def test_unused_memory_that_would_not_have_been_enough_is_no_fragmentation(box):
 )
 def test_one_librarys_cache_starves_another(box, script, words):
     assert words in cause_of(run(box, script), "has run out")["fixes"][0]["text"]
+
+
+def test_what_the_largest_lines_leave_is_one_row(box):
+    script = "torch = Torch()\n" + "torch.empty(2 * GIB)\n" * 8
+    assert re.search(r"8.0 GiB  in smaller shares", words_of(cause_of(run(box, script), "has run out")))
 
 
 def test_preallocation(box):
