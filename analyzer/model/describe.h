@@ -36,6 +36,9 @@ const char *stack_line(const struct stack *stack);
 /* That, with the operation on an autograd thread: "GatherBackward0 during train.py:9" */
 const char *stack_location(const struct stack *stack);
 
+/* That, with a native function's caller, since C++ allocates and frees through wrappers and destructors. */
+const char *location_with_caller(const struct stack *stack);
+
 /* That, with the innermost framework line: "train.py:5 (in torch/nn/functional.py:3504)" */
 const char *full_location(const struct stack *stack);
 

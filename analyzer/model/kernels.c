@@ -73,9 +73,6 @@ const char *stream_text(const struct process *process, int number)
 #define STACK_FIX                                                                                                      \
     "make the recursion shallower or a loop, or give each thread more stack before the launch, with "                  \
     "cudaDeviceSetLimit(cudaLimitStackSize, BYTES)"
-#define ALIGNMENT_FIX                                                                                                  \
-    "align the pointer to the type that is read or written through it: a float4 needs a multiple of 16 bytes, which "  \
-    "an offset into an array or a slice of a tensor may not be"
 #define CODE_FIX                                                                                                       \
     "check the kernel's function pointers, virtual calls and inline PTX, and that it was built for this GPU"
 #define CLUSTER_FIX "check the block ranks and offsets in the cluster, and call cluster.sync() before any block exits"

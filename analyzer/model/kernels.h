@@ -26,6 +26,10 @@ const char *core_deed(const struct gpu_core *core);
 /* What to do about that, where it is more than checking indices; or NULL. */
 const char *core_fix(const struct gpu_core *core);
 
+#define ALIGNMENT_FIX                                                                                                  \
+    "align the pointer to the type that is read or written through it: a float4 needs a multiple of 16 bytes, which "  \
+    "an offset into an array or a slice of a tensor may not be"
+
 bool overflowed_stack(const struct gpu_core *core);
 
 /* The innermost of its lines that is not in the toolkit's headers or an installed package. It must have one. */

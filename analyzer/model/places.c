@@ -151,6 +151,18 @@ static const char *native_place(const struct frame *frame)
     return frame_text(&brief);
 }
 
+/* The innermost native frame that is the program's, or NULL. */
+static const struct frame *programs_frame(const struct stack *stack)
+{
+    const struct frame *runtime = runtime_frame(stack);
+    each (frame, stack->native) {
+        bool is_kernel = frame > stack->native.items && is_stub_of(frame[-1].function, frame->function);
+        if ((!runtime || frame > runtime) && !is_plumbing(frame) && !is_kernel)
+            return frame;
+    }
+    return NULL;
+}
+
 const char *stack_line(const struct stack *stack)
 {
     if (users_frame(stack))
@@ -161,13 +173,8 @@ const char *stack_line(const struct stack *stack)
     }
     if (stack->python.count && !stack->native.count)
         return python_place(stack->python.items);
-    const struct frame *runtime = runtime_frame(stack);
-    each (frame, stack->native) {
-        bool is_kernel = frame > stack->native.items && is_stub_of(frame[-1].function, frame->function);
-        if ((!runtime || frame > runtime) && !is_plumbing(frame) && !is_kernel)
-            return native_place(frame);
-    }
-    return stack->native.count ? native_place(stack->native.items) : NULL;
+    const struct frame *frame = programs_frame(stack);
+    return stack->native.count ? native_place(frame ? frame : stack->native.items) : NULL;
 }
 
 /* Each node of PyTorch's graph is a class with an apply. One that an extension defines is CppNode's argument. */
@@ -195,6 +202,14 @@ const char *stack_location(const struct stack *stack)
     if (!operation)
         return stack_line(stack);
     return format("%s during %s", operation, stack->python.count ? stack_line(stack) : "backward()");
+}
+
+const char *location_with_caller(const struct stack *stack)
+{
+    const struct frame *frame = stack->python.count ? NULL : programs_frame(stack);
+    if (!frame || frame + 1 == stack->native.items + stack->native.count || is_plumbing(frame + 1) || !frame[1].function)
+        return stack_location(stack);
+    return format("%s, called from %s", stack_location(stack), native_place(frame + 1));
 }
 
 /* The innermost line of an installed package that the user's line led to, other than in these files. */

@@ -14,11 +14,26 @@ bool is_known_format(const char *form)
     return strings_have(forms, form);
 }
 
+/* These are mended in the source, so the line matters. */
+static void mention_libdw(const struct report *report)
+{
+    each (finding, report->findings) {
+        const char *location = (*finding)->location;
+        if (matches((*finding)->id, "invalid-pointer kernel-fault") && location && !matches(location, "*:[0-9]*"))
+            finding_evidence(*finding, "for the file and line of code that was built with -g, install libdw (libdw1, "
+                                       "or elfutils-libs) and run cudatrace analyze on this trace");
+    }
+}
+
 /* Looking for debug information takes time, so a healthy run is spared it. */
 struct report full_report(const struct run *run)
 {
     struct report report = diagnose(run);
-    return report.verdict != HEALTHY && add_source_lines(run) ? diagnose(run) : report;
+    if (report.verdict != HEALTHY && add_source_lines(run))
+        return diagnose(run);
+    if (missed_libdw())
+        mention_libdw(&report);
+    return report;
 }
 
 enum depth depth_for(const char *form, struct style style)

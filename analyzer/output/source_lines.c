@@ -49,9 +49,15 @@ struct search {
     bool found;
 };
 
+static enum { UNTRIED, PRESENT, ABSENT } state;
+
+bool missed_libdw(void)
+{
+    return state == ABSENT;
+}
+
 static bool has_libdw(void)
 {
-    static enum { UNTRIED, PRESENT, ABSENT } state;
     if (state == UNTRIED) {
         void *library = dlopen("libdw.so.1", RTLD_NOW);
 #define BIND(name) (dw.name = dlsym(library, #name))

@@ -6,5 +6,8 @@
 /* Gives native frames their file and line. Returns whether any got one. */
 bool add_source_lines(const struct run *run);
 
+/* Whether it had a file to read, and no libdw to read it with. */
+bool missed_libdw(void);
+
 /* A frame at that place to which it gave a line, or NULL. */
 const struct frame *frame_with_source(const char *build_id, const char *offset);

@@ -18,7 +18,7 @@ const char *allocation_text(const struct allocation *allocation)
 void add_lifetime_evidence(struct finding *finding, const struct allocation *allocation, const struct stack *made,
                            const struct stack *released)
 {
-    const char *start = stack_location(made), *end = stack_location(released);
+    const char *start = location_with_caller(made), *end = location_with_caller(released);
     finding_evidence(
         finding, "the allocation, %s at 0x%lx, was made %s", allocation_text(allocation), allocation->address,
         start                ? format("at %s", start)
@@ -97,6 +97,15 @@ static void fix_first(struct finding *finding, const char *text)
     finding->fixes.items[0] = (struct fix){text};
 }
 
+static bool launched_graph(const struct process *process)
+{
+    each (suspect, process->suspects) {
+        if (suspect->is_graph)
+            return true;
+    }
+    return false;
+}
+
 bool add_address_evidence(struct finding *finding, const struct process *process, uint64_t address, uint64_t granule)
 {
     const struct address_map *map = process->address_map;
@@ -133,6 +142,9 @@ bool add_address_evidence(struct finding *finding, const struct process *process
         fix_first(finding, follows_another ? "free that memory only after the last kernel that uses it; if the kernel "
                                              "was never given it, check its indices against the other allocation's size"
                                            : "free that memory only after the last kernel that uses it");
+        if (launched_graph(process))
+            finding_evidence(finding, "a CUDA graph uses the addresses that it was captured with, so its inputs must "
+                                      "live as long as it does: copy new values into them");
     } else if (!map->is_partial && near) {
         describe_neighbour(finding, map, near, start, "");
         fix_first(finding, follows_another
@@ -164,6 +176,7 @@ void add_recent_free_evidence(struct finding *finding, const struct process *pro
                                             : format("the last %ld of these launches", later),
                          later == 1 ? "it" : "one of them");
         add_lifetime(finding, map, range);
+        finding_fix(finding, "if the kernel was given the memory that was freed, free it only after the kernel");
         return;
     }
 }

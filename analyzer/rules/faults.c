@@ -9,6 +9,7 @@
 #include "rules/xids.h"
 
 #define ASSERT 710
+#define MISALIGNED 716
 #define LAUNCH_FAILED 719 /* what an assertion becomes where the user has the driver dump a core */
 
 /* Counts back through the recent calls to the last synchronisation that succeeded. */
@@ -103,7 +104,8 @@ static void fix_by_narrowing(struct finding *finding, const struct process *proc
 /* For a kernel that is known, and has failed no assertion that was printed. */
 static void fix_kernel(struct finding *finding, const struct gpu_core *core, int code, bool has_line)
 {
-    const char *fix = core ? core_fix(core) : NULL, *launch = has_line ? "this line" : "its launch";
+    const char *fix = core ? core_fix(core) : code == MISALIGNED ? ALIGNMENT_FIX : NULL;
+    const char *launch = has_line ? "this line" : "its launch";
     if (fix)
         finding_fix(finding, "%s", fix);
     else if (core && core->source.count)
@@ -209,6 +211,8 @@ static void explain_fault(struct finding *finding, const struct process *process
         finding_evidence(finding, "no call had reported the fault when %s",
                          process->end.how == END_EXIT ? "the program ended" : "the trace ended");
 
+    if (!is_named && failure && failure->code == MISALIGNED)
+        finding_fix(finding, ALIGNMENT_FIX);
     if (!is_named)
         fix_by_narrowing(finding, process, assertion);
     else if (!is_blocking && !finding->launch && launches.count && !stack_location(&launches.items[0]->site))

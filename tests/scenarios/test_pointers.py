@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from fake_memory import built, fake_environment, run_script
-from harness import analyze, compile_c, cudatrace, read_records, words_of, write_records
+from harness import analyze, compile_c, cudatrace, read_records, skip_without, words_of, write_records
 
 FREED = "at = app.malloc(4000)\napp.free(at)\n"
 LIVE = "at = app.malloc(4000)\n"
@@ -106,6 +106,28 @@ def test_native_lines_are_named_and_survive_redaction(box):
     assert "4000 bytes of GPU memory that had already been freed" in words_of(
         analyze(box.path / "shared.tar.zst").cause
     )
+
+
+WRAPPED = """int cuInit(int), cuCtxSetCurrent(long), cuMemAlloc_v2(long *, long), cuMemFree_v2(long);
+long take(void) { long at; cuMemAlloc_v2(&at, 4000); return at; }
+int main(void) { cuInit(0), cuCtxSetCurrent(0x100);
+    long at = take();
+    cuMemFree_v2(at);
+    return cuMemFree_v2(at); }
+"""
+
+
+def test_a_wrapper_comes_with_its_caller_and_a_missing_libdw_is_named(box):
+    skip_without("libdw")
+    (box.path / "twice.c").write_text(WRAPPED)
+    program = compile_c(box.path / "twice", box.path / "twice.c", "-g", "-O0", Path(built().name, "libcuda.so.1"))
+    traced = box.trace(program, env=fake_environment())
+    words = short_words(traced.report.cause, box)
+    assert "made at take (twice.c:2), called from main (twice.c:4)" in words
+    assert ("(twice.c:5), called" in words, "libdw" in words) == (False, False)
+    (box.path / "libdw.so.1").touch()
+    without = cudatrace("analyze", traced.directory, env={"LD_LIBRARY_PATH": box.path}).stdout
+    assert "made at take (twice), called from main (twice)" in without and "install libdw" in without
 
 
 def test_a_trace_without_a_ledger_claims_nothing(box):
