@@ -9,6 +9,7 @@ BAD_POINTERS = {
     "host-read": ("invalid-pointer", "the CPU used a pointer to GPU memory"),
     "reset": ("invalid-pointer", "freed with its context"),
     "kernel-after-free": ("kernel-fault", "it was freed at main"),
+    "kernel-past-end": ("kernel-fault", "just past the end of an allocation"),
 }
 
 

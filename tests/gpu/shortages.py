@@ -21,10 +21,14 @@ class Shortage:
 
 SHORTAGES = [
     Shortage("growth", "grew steadily"),
+    Shortage("one_line", "grew steadily"),
     Shortage("deep", "the GPU's memory has run out"),
+    Shortage("unrolled", "or one pass has that many layers"),
+    Shortage("optimizer", "the optimizer's state does not fit"),
     Shortage("fragments", "fragmented"),
     Shortage("fraction", "set_per_process_memory_fraction", "framework-memory-limit"),
     Shortage("jax_first", "too little for PyTorch", module="jax"),
     Shortage("jax_beside", "in another process of this run", module="jax"),
     Shortage("workers", "keep the workers off the GPU"),
 ]
+STRANGER = Shortage("stranger", "not of this run, started after this one")

@@ -18,6 +18,8 @@ def run(directory, *command, env=None):
 def test_bad_pointer(name, tmp_path):
     traced = run(tmp_path / "first", PROGRAMS / "pointers", name)
     record_fixture(traced, f"pointer-{name}")
+    if name == "kernel-past-end" and not traced.records("gpu_health")[0].get("read_log"):
+        pytest.skip("only the kernel's log has the address")
     check_bad_pointer(name, traced.report)
     assert run(tmp_path / "fixed", PROGRAMS / "pointers", name, "fixed").report.verdict == "healthy"
 

@@ -1,10 +1,11 @@
 """Runs out of a real GPU's memory in each way, and applies the fix. These need the GPU to themselves."""
 
 import os
+import subprocess
 
 import pytest
-from gpu.shortages import SHORTAGES
-from harness import HAS_GPU, SOURCES, Traced, cudatrace, record_fixture, skip_without_module
+from gpu.shortages import SHORTAGES, STRANGER
+from harness import CLI, HAS_GPU, SOURCES, Traced, cudatrace, record_fixture, skip_without_module
 
 pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
@@ -25,6 +26,31 @@ def test_shortage(shortage, tmp_path):
     assert (fixed.result.returncode, fixed.report.verdict) == (0, "healthy"), fixed.result.stderr
 
 
+TAKES_MOST = """import torch
+kept = torch.empty(torch.cuda.mem_get_info()[1] * 7 // 10, dtype=torch.uint8, device="cuda")
+print(flush=True)
+input()
+"""
+
+
+def test_a_stranger_that_came_later(tmp_path):
+    skip_without_module("torch")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [CLI, "run", "-o", tmp_path, "--", "python3", SOURCES / "shortages.py", "stranger"]
+    with subprocess.Popen(command, **pipes) as program:
+        program.stdout.readline()
+        with subprocess.Popen(["python3", "-c", TAKES_MOST], **pipes) as stranger:
+            stranger.stdout.readline()
+            program.communicate("\n")
+            stranger.communicate("\n")
+    traced = Traced(program, tmp_path)
+    record_fixture(traced, "shortage-stranger")
+    if traced.records("gpu_processes")[0].get("hidden"):
+        pytest.skip("NVML lists no process in this PID namespace")
+    STRANGER.check(traced.report)
+    assert f"(pid {stranger.pid})" in traced.report.cause["summary"]
+
+
 MEASURED = """import pynvml, torch
 pynvml.nvmlInit()
 used = lambda: pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0), pynvml.nvmlMemory_v2).used
@@ -33,8 +59,10 @@ square = torch.ones(512, 512, device="cuda")
 before = used()
 kept = [torch.empty(torch.cuda.mem_get_info()[1] // share, dtype=torch.uint8, device="cuda") for share in range(9, 19)]
 torch.cuda.synchronize()
-print(before, used(), flush=True)
-torch.empty(torch.cuda.mem_get_info()[1] // 3, dtype=torch.uint8, device="cuda")
+try:
+    torch.empty(torch.cuda.mem_get_info()[1] // 3, dtype=torch.uint8, device="cuda")
+finally:
+    print(before, used(), flush=True)
 """
 
 
@@ -44,9 +72,7 @@ def test_the_report_agrees_with_nvml(allocator, tmp_path):
     skip_without_module("pynvml")
     env = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": allocator}
     traced = Traced(cudatrace("run", "-o", tmp_path, "--", "python3", "-c", MEASURED, env=env), tmp_path)
-    record_fixture(traced, f"measured-{allocator.partition(':')[2]}")
     before, used = map(int, traced.result.stdout.split())
     parts = traced.report.json["processes"][0]["memory"]["shortage"]["parts"]
-    print(before, used, parts)
     assert sum(part["bytes"] for part in parts) == pytest.approx(used, rel=0.02)
     assert sum(part["bytes"] for part in parts if part["kind"] == "library") == pytest.approx(used - before, rel=0.02)

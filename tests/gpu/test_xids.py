@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from harness import HAS_GPU, Traced, cudatrace, record_fixture, skip_without_module, words_of
+from gpu.xids import XIDS, check_xid
+from harness import HAS_GPU, Traced, cudatrace, record_fixture, skip_without_module
 
 pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
@@ -19,6 +20,15 @@ ptx += b".reg .u64 %a; mov.u64 %a, 0x123456000; st.global.u32 [%a], 1; ret; }"
 if sys.argv[1] == "assertion":
     import torch
     torch.ones(4, device="cuda")[torch.tensor([4], device="cuda")].item()
+if sys.argv[1] == "stale-graph":
+    import torch
+    values, graph = torch.ones(1 << 26, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = values * 2
+    del values
+    torch.cuda.empty_cache()
+    graph.replay()
+    doubled.sum().item()
 cuda.cuModuleLoadData(C.byref(module), ptx), cuda.cuModuleGetFunction(C.byref(kernel), module, b"k")
 cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
 sys.exit(cuda.cuCtxSynchronize() != 0)
@@ -31,18 +41,11 @@ def run(directory, case):
     return traced
 
 
-def test_a_bad_address_is_the_programs_fault(tmp_path):
-    traced = run(tmp_path, "address")
-    cause = traced.report.cause
-    assert cause["id"] == "kernel-fault" and "Xid 31" in words_of(cause)
-    if traced.records("gpu_health")[0].get("read_log"):
-        assert "0x123456000" in words_of(cause)
-
-
-def test_an_assertion_is_the_programs_fault(tmp_path):
-    skip_without_module("torch")
-    cause = run(tmp_path, "assertion").report.cause
-    assert cause["id"] == "kernel-fault" and "Xid 43" in words_of(cause)
+@pytest.mark.parametrize("name", XIDS)
+def test_a_fault_of_the_program(name, tmp_path):
+    skip_without_module(None if name == "address" else "torch")
+    traced = run(tmp_path, name)
+    check_xid(name, traced.report, traced.records("gpu_health")[0].get("read_log"))
 
 
 def test_nvml_lists_the_process_that_ran_out_of_memory(tmp_path):

@@ -4,6 +4,7 @@
 #include <string>
 
 #define BYTES (64 << 20)
+#define ODD_BYTES (62 << 20) // so that nothing is mapped just after it
 
 __global__ void clear(int *values)
 {
@@ -21,9 +22,10 @@ static void check(cudaError_t result)
 int main(int count, char **arguments)
 {
     std::string mistake = count == 2 ? arguments[1] : "";
-    int *values, *kept, first;
+    int *values, *kept, *odd, first;
     check(cudaMalloc(&values, BYTES));
     check(cudaMalloc(&kept, 2 * BYTES));
+    check(cudaMalloc(&odd, ODD_BYTES));
     check(cudaMemcpy(values, kept, BYTES + (mistake == "overrun"), cudaMemcpyDeviceToDevice));
     if (mistake == "host-read")
         printf("%d\n", *values);
@@ -32,7 +34,8 @@ int main(int count, char **arguments)
     check(cudaFree(values + (mistake == "interior")));
     if (mistake == "double-free")
         check(cudaFree(values));
-    clear<<<1, 32>>>(mistake == "kernel-after-free" ? values : kept);
+    int *past_end = odd + ODD_BYTES / sizeof *odd;
+    clear<<<1, 32>>>(mistake == "kernel-after-free" ? values : mistake == "kernel-past-end" ? past_end : kept);
     check(cudaDeviceSynchronize());
     check(cudaMemcpy(&first, kept, sizeof first, cudaMemcpyDeviceToHost));
     return first;

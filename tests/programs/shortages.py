@@ -1,5 +1,6 @@
 """Runs out of GPU memory in the way that its argument names. With "fixed" after it, the program itself is mended."""
 
+import os
 import subprocess
 import sys
 
@@ -39,12 +40,44 @@ def growth():
         total += loss.item() if FIXED else loss
 
 
-def deep():
+def one_line():
+    """With expandable segments, whose pieces hide the tensors."""
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     import torch
 
-    layers = 8 if FIXED else free() // (64 << 20) + 8
-    model = torch.nn.Sequential(*[torch.nn.Tanh() for _ in range(layers)])
-    model(torch.rand(16 << 20, device="cuda", requires_grad=True))
+    model, losses = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.GELU()).cuda(), []
+    for _ in range(free() // (32 << 20)):
+        loss = model(torch.randn(4096, 2048, device="cuda")).square().mean()
+        losses.append(loss.item() if FIXED else loss)
+
+
+def deep(layers=96):
+    import torch
+
+    model = torch.nn.Sequential(*[torch.nn.Tanh() for _ in range(8 if FIXED else layers + 8)])
+    model(torch.rand(free() // layers // 4, device="cuda", requires_grad=True))
+
+
+def unrolled():
+    deep(1024)
+
+
+def optimizer():
+    import torch
+
+    layers = free() * 3 // 10 // (4 * 8192 * 8192)
+    model = torch.nn.Sequential(*[torch.nn.Linear(8192, 8192, device="cuda") for _ in range(layers)])
+    steps = (torch.optim.SGD if FIXED else torch.optim.AdamW)(model.parameters())
+    model(torch.randn(8, 8192, device="cuda")).sum().backward()
+    steps.step()
+
+
+def stranger():
+    """Fits by itself. The test starts another process meanwhile, and then sends a line."""
+    kept = take(total() / 10)
+    print(flush=True)
+    sys.stdin.readline()
+    return kept, take(total() / 3)
 
 
 def fragments():
