@@ -163,7 +163,7 @@ static struct failure *find_or_add(const struct call *call, uintptr_t caller)
     }
     /* When the table is full, the oldest entry makes room, so a late failure always finds a place. */
     struct failure *failure = &table.failures[table.added++ % FAILURES_MAX];
-    if (failure->count != failure->written_count)
+    if (table.added > FAILURES_MAX && failure->count != failure->written_count)
         record_update(failure);
     *failure = (struct failure){.slot = call->slot, .code = call->result, .caller = caller};
     return failure;
@@ -265,12 +265,13 @@ static bool is_same_operation(const struct call *call, const struct failure *fai
 }
 
 /* The lock costs four system calls, so a repeat that changes only its count goes without. What it reads may be changing
- * under another thread's lock. At worst, the repeat then counts as having come just before that change. */
+ * under another thread's lock. At worst, the repeat then counts as having come just before that change. A child of
+ * vfork that repeats its parent's failure is counted with it. */
 static bool count_repeat(const struct call *call)
 {
     const struct last_failure *last = last_failure_like(call);
     struct failure *failure = last->failure;
-    if (!last->id || last->trace != tracing_generation())
+    if (!failure || !last->id || last->trace != tracing_generation())
         return false;
     uint64_t count = __atomic_load_n(&failure->count, __ATOMIC_RELAXED);
     bool is_unchanged = failure->id == last->id && failure->slot == call->slot && failure->code == call->result &&
@@ -287,7 +288,7 @@ static bool count_repeat(const struct call *call)
 static void note_nccl_message(const struct call *call)
 {
     const struct provider *provider = call->slot->provider;
-    if (provider->domain != DOMAIN_nccl)
+    if (provider->domain != DOMAIN_nccl || !in_own_process())
         return;
     const char *(*last_error)(void *) = symbol_address(provider->module->map, "ncclGetLastError");
     const char *message = last_error ? last_error(NULL) : NULL;

@@ -24,11 +24,14 @@ static uint64_t key_of(const struct call *call)
 /* Innermost first, so that a word is read only where the frames below it are the known ones. */
 bool call_came_by(const struct call *call, const struct call_path *path)
 {
-    if (!path->count || path->key != key_of(call))
+    uint64_t key = key_of(call);
+    if (!path->count || path->key != key)
         return false;
     for (size_t i = 0; i < path->count; i++) {
         const uintptr_t *slot = path->returns[i].slot;
-        if (!memory_known((uintptr_t)slot, sizeof *slot) || plain_return_address(*slot) != path->returns[i].address)
+        __atomic_signal_fence(__ATOMIC_SEQ_CST); /* a handler may have put the path of another stack here */
+        if (path->key != key || !memory_known((uintptr_t)slot, sizeof *slot) ||
+            plain_return_address(*slot) != path->returns[i].address)
             return false;
     }
     return true;

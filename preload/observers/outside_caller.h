@@ -12,5 +12,5 @@ uintptr_t first_outside_caller(struct call *call, struct stack *stack);
 /* The path that first_outside_caller has kept for this call, or NULL. Needs the lock. */
 const struct call_path *call_path_kept(const struct call *call);
 
-/* Needs no lock, for a path that only this thread changes. */
+/* Needs no lock, for a path that only this thread and its signal handlers change. */
 bool call_came_by(const struct call *call, const struct call_path *path);

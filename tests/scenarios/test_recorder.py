@@ -136,6 +136,35 @@ def test_repeats_are_counted_exactly_across_threads_and_afresh_after_a_fork(box)
     assert sorted(process["first_failure"]["count"] for process in report.json["processes"]) == [7, 200_006]
 
 
+INTERRUPTED_REPEATS = """
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <ucontext.h>
+int cuMemAlloc_v2(void *, long), cuMemFree_v2(long);
+static ucontext_t back, fibre;
+static volatile int ticks;
+static void fail(void) { cuMemFree_v2(1); }
+static void tick(int number) {
+    void *stack = mmap(0, 1 << 18, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    getcontext(&fibre);
+    fibre.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 1 << 18}, fibre.uc_link = &back;
+    makecontext(&fibre, fail, 0), swapcontext(&back, &fibre), munmap(stack, 1 << 18);
+    ticks++;
+}
+int main(void) {
+    fail(), cuMemAlloc_v2(0, 1);
+    signal(SIGALRM, tick);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, 0);
+    while (ticks < 1500) cuMemAlloc_v2(0, 1);
+}
+"""
+
+
+def test_a_repeat_survives_a_handler_that_fails_on_a_stack_and_unmaps_it(box):
+    assert box.trace(compile_c(box.path / "repeats", INTERRUPTED_REPEATS, LIBCUDA)).result.returncode == 0
+
+
 def test_repeats_through_a_runtime_are_counted_for_each_caller(box):
     """With the benchmark's FAKE runtime, since NVIDIA's stops asking a driver that did not start."""
     runtime = compile_c(box.path / "libcudart.so.13", ROOT / "scripts/bench/fake_runtime.c", LIBCUDA)
