@@ -207,7 +207,8 @@ const char *stack_location(const struct stack *stack)
 const char *location_with_caller(const struct stack *stack)
 {
     const struct frame *frame = stack->python.count ? NULL : programs_frame(stack);
-    if (!frame || frame + 1 == stack->native.items + stack->native.count || is_plumbing(frame + 1) || !frame[1].function)
+    if (!frame || frame + 1 == stack->native.items + stack->native.count || is_plumbing(frame + 1) ||
+        !frame[1].function)
         return stack_location(stack);
     return format("%s, called from %s", stack_location(stack), native_place(frame + 1));
 }

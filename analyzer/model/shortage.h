@@ -69,3 +69,6 @@ bool shares_host_memory(const struct process *process, const struct gpu *gpu);
 
 /* The driver's pools are only asked at a failure. */
 int64_t unused_in_pools(const struct shortage *shortage);
+
+/* What a ledger holds beyond its lines. Only its largest stacks are in the trace. */
+#define SMALLER_SHARES "in smaller shares, at these or other lines"

@@ -15,13 +15,13 @@ bool is_known_format(const char *form)
 }
 
 /* These are mended in the source, so the line matters. */
-static void mention_libdw(const struct report *report)
+static void mention_missing_lines(const struct report *report)
 {
     each (finding, report->findings) {
         const char *location = (*finding)->location;
         if (matches((*finding)->id, "invalid-pointer kernel-fault") && location && !matches(location, "*:[0-9]*"))
-            finding_evidence(*finding, "for the file and line of code that was built with -g, install libdw (libdw1, "
-                                       "or elfutils-libs) and run cudatrace analyze on this trace");
+            finding_evidence(*finding, "for files and lines, build with -g, and run cudatrace where the program is%s",
+                             missed_libdw() ? "; also install libdw (libdw1, or elfutils-libs)" : "");
     }
 }
 
@@ -30,9 +30,8 @@ struct report full_report(const struct run *run)
 {
     struct report report = diagnose(run);
     if (report.verdict != HEALTHY && add_source_lines(run))
-        return diagnose(run);
-    if (missed_libdw())
-        mention_libdw(&report);
+        report = diagnose(run);
+    mention_missing_lines(&report);
     return report;
 }
 

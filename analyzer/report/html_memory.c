@@ -132,7 +132,7 @@ static void show_plot(FILE *out, const struct process *process, const struct gpu
         html(out, "<span class=\"band%s\">%s</span> ", format("%td", name - plot.names.items), *name);
     html(out,
          "</p>\n<p><small>At most %s. This is what the process took from the driver, without its context and "
-         "code.</small></p>\n",
+         "code, and without other processes.</small></p>\n",
          byte_size(ledger->peak));
 }
 
@@ -142,10 +142,15 @@ static void show_lines(FILE *out, const struct ledger *ledger)
     if (!lines.count)
         return;
     html(out, "<table>\n<tr><th>Still held</th><th>Allocations</th><th>By</th><th>Taken at</th></tr>\n");
-    for (const struct memory_line *line = lines.items; line < lines.items + MIN(lines.count, LINES_SHOWN); line++)
+    int64_t rest = ledger->total;
+    for (const struct memory_line *line = lines.items; line < lines.items + MIN(lines.count, LINES_SHOWN); line++) {
+        rest -= line->bytes;
         html(out,
              "<tr><td class=\"time\">%s</td><td>%s</td><td class=\"short\">%s</td><td class=\"path\">%s</td></tr>\n",
              byte_size(line->bytes), format("%ld", line->count), line->holder, line->location);
+    }
+    if (rest > 0)
+        html(out, "<tr><td class=\"time\">%s</td><td colspan=\"3\">%s</td></tr>\n", byte_size(rest), SMALLER_SHARES);
     html(out, "</table>\n");
 }
 

@@ -143,8 +143,9 @@ bool add_address_evidence(struct finding *finding, const struct process *process
                                              "was never given it, check its indices against the other allocation's size"
                                            : "free that memory only after the last kernel that uses it");
         if (launched_graph(process))
-            finding_evidence(finding, "a CUDA graph uses the addresses that it was captured with, so its inputs must "
-                                      "live as long as it does: copy new values into them");
+            fix_first(finding,
+                      "if a CUDA graph reads or writes that memory, keep its tensor alive as long as the "
+                      "graph, and copy new values into it: a graph uses the addresses that it was captured with");
     } else if (!map->is_partial && near) {
         describe_neighbour(finding, map, near, start, "");
         fix_first(finding, follows_another
@@ -160,6 +161,7 @@ bool add_address_evidence(struct finding *finding, const struct process *process
 void add_recent_free_evidence(struct finding *finding, const struct process *process)
 {
     const struct address_map *map = process->address_map;
+    bool are_listed = !finding->launch && !(process->core && process->core->kernel);
     int64_t pending = 0;
     each (stream, process->pending_streams)
         pending += stream->launches & UINT32_MAX;
@@ -170,10 +172,12 @@ void add_recent_free_evidence(struct finding *finding, const struct process *pro
             first_between(map, range->address, range->address + range->size, is_live))
             continue;
         finding_evidence(finding, "memory was freed before %s; that is the cause only if %s still used it",
-                         pending == 1       ? "this launch"
-                         : later == pending ? "these launches"
-                         : later == 1       ? "the last of these launches"
-                                            : format("the last %ld of these launches", later),
+                         pending == 1                ? "this launch"
+                         : !are_listed && later == 1 ? "the last launch"
+                         : !are_listed               ? format("the last %ld launches", later)
+                         : later == pending          ? "these launches"
+                         : later == 1                ? "the last of these launches"
+                                                     : format("the last %ld of these launches", later),
                          later == 1 ? "it" : "one of them");
         add_lifetime(finding, map, range);
         finding_fix(finding, "if the kernel was given the memory that was freed, free it only after the kernel");

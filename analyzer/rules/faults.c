@@ -73,7 +73,8 @@ static void describe_core(struct finding *finding, const struct gpu_core *core)
         finding_evidence(finding, "a thread %s%s, and had ended before the GPU noticed, so which one is not known",
                          deed, core->function ? format(" in %s", brief_kernel_text(core->function)) : "");
     if (overflowed_stack(core) && core->call_depth)
-        finding_evidence(finding, "it was %d call%s deep", core->call_depth, core->call_depth == 1 ? "" : "s");
+        finding_evidence(finding, "the stack ran out %d call%s deep", core->call_depth,
+                         core->call_depth == 1 ? "" : "s");
     if (core->detail)
         finding_evidence(finding, "the driver adds: %.300s", core->detail);
 }
@@ -109,8 +110,8 @@ static void fix_kernel(struct finding *finding, const struct gpu_core *core, int
     if (fix)
         finding_fix(finding, "%s", fix);
     else if (core && core->source.count)
-        finding_fix(finding, "check the index at %s against the sizes and pointers that %s passes",
-                    python_place(users_source_line(core)), launch);
+        finding_fix(finding, "check the index at %s against the sizes and pointers that the launch passes",
+                    python_place(users_source_line(core)));
     else
         finding_fix(finding, "check the indices, sizes and pointers that %s passes", launch);
     if (!core && code != ASSERT)

@@ -16,10 +16,12 @@ void show_account(struct finding *finding, const struct shortage *shortage);
 struct growth {
     int64_t from, to, us; /* all 0 if it did not grow steadily */
     const struct allocation_site *site;
-    bool is_certain; /* the program went round a loop of its own, or took longer than any one step does */
+    bool is_certain;      /* the program went round a loop of its own, or took longer than any one step does */
     bool may_be_one_pass; /* only the number of a model's tensors speaks for a loop */
 };
 struct growth growth_of(const struct shortage *shortage);
+void add_growth_evidence(struct finding *finding, struct growth growth);
+void fix_growth(struct finding *finding, const struct shortage *shortage, struct growth growth);
 struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *shortage, struct growth growth);
 bool ran_out_while_loading(const struct shortage *shortage);
 bool is_users_frame(const struct python_frame *frame);

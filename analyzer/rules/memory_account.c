@@ -98,7 +98,7 @@ static void show_lines(struct finding *finding, const struct shortage *shortage)
                    line->holder));
     }
     if (shown && shortage->ledger->total - shown > shortage->total / 20)
-        row(finding, shortage->ledger->total - shown, "in smaller shares, at these or other lines");
+        row(finding, shortage->ledger->total - shown, SMALLER_SHARES);
 }
 
 void show_account(struct finding *finding, const struct shortage *shortage)

@@ -177,33 +177,40 @@ struct growth growth_of(const struct shortage *shortage)
     return growth.is_certain || is_one_line ? growth : counted_growth(ledger, most, end);
 }
 
-struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *shortage, struct growth growth)
+void add_growth_evidence(struct finding *finding, struct growth growth)
+{
+    const char *location = growth.site ? stack_location(&growth.site->stack) : NULL;
+    finding_evidence(finding, "it went from %s to %s in %.1f s%s", byte_size(growth.from), byte_size(growth.to),
+                     MAX((double)growth.us / 1e6, 0.1),
+                     location ? format(", and what is allocated at %s keeps adding up", location) : "");
+    if (growth.may_be_one_pass && growth.site)
+        finding_evidence(finding,
+                         "that is %ld equal tensors from one place inside the model: either steps keep their "
+                         "results, or one pass has that many layers or time steps",
+                         growth.site->count);
+}
+
+void fix_growth(struct finding *finding, const struct shortage *shortage, struct growth growth)
 {
     const struct allocation_site *site = growth.site;
-    const struct stack *stack = site ? &site->stack : NEW(struct stack);
-    struct finding *finding =
-        offer(inquiry, growth.is_certain ? CERTAIN : LIKELY, "the program's GPU memory grew steadily until it ran out");
-    finding_evidence(
-        finding, "it went from %s to %s in %.1f s%s", byte_size(growth.from), byte_size(growth.to),
-        MAX((double)growth.us / 1e6, 0.1),
-        stack_location(stack) ? format(", and what is allocated at %s keeps adding up", stack_location(stack)) : "");
-    if (growth.may_be_one_pass)
-        finding_evidence(finding, "that is %ld equal tensors from one place inside the model: either steps keep their "
-                                  "results, or one pass has that many layers or time steps", site->count);
-    show_account(finding, shortage);
-    if (passes_through(stack, 0, "generate"))
+    if (site && passes_through(&site->stack, 0, "generate"))
         finding_fix(finding, "if it grew within one call of generate(), that is the KV cache: lower max_new_tokens or "
                              "the batch size. Otherwise, stop keeping each call's results on the GPU");
     else if (shortage->refusal.by == PYTORCH || (site && allocator_of(site->module) == PYTORCH))
-        finding_fix(finding,
-                    "find what each step keeps, such as a loss or an output that goes into a list or a sum: it "
-                    "holds that step's whole graph. Keep loss.item() or output.detach().cpu() instead, and "
-                    "evaluate under torch.no_grad()");
+        finding_fix(finding, "find what each step keeps, such as a loss or an output that goes into a list or a sum: "
+                             "it holds that step's whole graph. Unless you will call backward() on it, keep "
+                             "loss.item() or output.detach().cpu() instead, and evaluate under torch.no_grad()");
     else
         finding_fix(finding, "free what each step allocates, or allocate it once, before the loop");
-    if (growth.may_be_one_pass)
-        finding_fix(finding, "if this is the first pass, keep less for its backward pass: use fewer time steps, or "
-                             "torch.utils.checkpoint");
-    finding_fix(finding, "if all of it is needed at once, " USE_LESS);
+}
+
+struct finding *blame_growth(struct inquiry *inquiry, const struct shortage *shortage, struct growth growth)
+{
+    struct finding *finding =
+        offer(inquiry, growth.is_certain ? CERTAIN : LIKELY, "the program's GPU memory grew steadily until it ran out");
+    add_growth_evidence(finding, growth);
+    show_account(finding, shortage);
+    fix_growth(finding, shortage, growth);
+    finding_fix(finding, "if all of it is needed at once, as in one pass over layers or time steps, " USE_LESS);
     return finding;
 }

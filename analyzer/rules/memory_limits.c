@@ -128,8 +128,16 @@ struct finding *blame_own_limit(struct inquiry *inquiry, const struct shortage *
         shown->parts.count = 0;
         shown->remainder = 0;
     }
+    struct growth growth = growth_of(shortage);
+    if (growth.is_certain) {
+        add_growth_evidence(finding, growth);
+        fix_growth(finding, shortage, growth);
+    }
     show_account(finding, shown);
     fix_limit(finding, shortage);
+    if (!growth.is_certain && refusal->by != VLLM)
+        finding_fix(finding, "if earlier steps worked, look for results that each step keeps, since a higher limit "
+                             "then only delays this");
     if (refusal->by == VLLM)
         fix_vllm(finding, shortage);
     else

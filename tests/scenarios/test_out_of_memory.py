@@ -210,7 +210,8 @@ def test_one_librarys_cache_starves_another(box, script, words):
 
 def test_what_the_largest_lines_leave_is_one_row(box):
     script = "torch = Torch()\n" + "torch.empty(2 * GIB)\n" * 8
-    assert re.search(r"8.0 GiB  in smaller shares", words_of(cause_of(run(box, script), "has run out")))
+    traced = run(box, script)
+    assert "8.0 GiB  in smaller shares" in words_of(cause_of(traced, "has run out"))
 
 
 def test_preallocation(box):
@@ -250,6 +251,13 @@ def test_pytorch_at_its_fraction(box):
     cause = cause_of(run(box, script), "PyTorch has reached its own", "framework-memory-limit")
     assert "set_per_process_memory_fraction" in cause["fixes"][0]["text"]
     cause_of(run(box, script, FAKE_OTHERS_MIB=11500), "other processes hold")
+
+
+def test_a_leak_is_mended_before_the_limit_is_raised(box):
+    script = LEAK.replace("Torch()", "Torch(0.5)")
+    cause = cause_of(run(box, script), "PyTorch has reached its own", "framework-memory-limit")
+    assert "keeps adding up" in words_of(cause)
+    assert ["loss.item()" in fix["text"] for fix in cause["fixes"]] == [True, False, False]
 
 
 def test_a_stranger_that_came_later(box, tmp_path):
