@@ -62,8 +62,7 @@ struct load_request {
     char name[1024];
 };
 
-/* The return addresses from a call out to its first caller outside NVIDIA's libraries, and where on the stack each is.
- */
+/* The return addresses from a call out to its first caller outside NVIDIA's libraries, and where each is kept. */
 struct call_path {
     uint64_t key;
     size_t count;
