@@ -1,4 +1,4 @@
-"""Assertions and lines inside kernels. test_live.py runs them, and test_kernel_faults.py replays any recordings."""
+"""Assertions and lines inside kernels. test_live.py runs them, and test_kernel_faults.py replays them."""
 
 from gpu.scenarios import EXACT, fault, program, python
 

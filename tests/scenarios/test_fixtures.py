@@ -5,7 +5,8 @@ from frameworks.breakages import BREAKAGES
 from gpu.bad_pointers import BAD_POINTERS, check_bad_pointer
 from gpu.jobs import JOBS
 from gpu.scenarios import ATTACHED, SCENARIOS
-from gpu.shortages import SHORTAGES
+from gpu.shortages import SHORTAGES, STRANGER
+from gpu.xids import XIDS, check_xid
 from harness import FIXTURES, analyze
 
 
@@ -19,10 +20,8 @@ def test_recorded_job(job):
     job.check(analyze(FIXTURES / job.name))
 
 
-@pytest.mark.parametrize("shortage", SHORTAGES, ids=lambda shortage: shortage.name)
+@pytest.mark.parametrize("shortage", [*SHORTAGES, STRANGER], ids=lambda shortage: shortage.name)
 def test_recorded_shortage(shortage):
-    if not (FIXTURES / f"shortage-{shortage.name}").exists():
-        pytest.skip("it has not been recorded on a GPU")
     shortage.check(analyze(FIXTURES / f"shortage-{shortage.name}"))
 
 
@@ -33,9 +32,16 @@ def test_recorded_breakage(breakage):
 
 @pytest.mark.parametrize("name", BAD_POINTERS)
 def test_recorded_bad_pointer(name):
-    if not (FIXTURES / f"pointer-{name}").exists():
-        pytest.skip("it has not been recorded on a GPU")
     check_bad_pointer(name, analyze(FIXTURES / f"pointer-{name}"))
+
+
+@pytest.mark.parametrize("name", XIDS)
+def test_recorded_xid(name):
+    check_xid(name, analyze(FIXTURES / f"nvml-{name}"))
+
+
+def test_recorded_request_beyond_the_gpu():
+    assert "more than the whole GPU has" in analyze(FIXTURES / "nvml-memory").cause["fixes"][0]["text"]
 
 
 @pytest.mark.parametrize("name", ATTACHED)

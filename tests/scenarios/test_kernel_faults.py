@@ -69,8 +69,6 @@ def test_recorded_assertion_that_no_call_reported():
 
 @pytest.mark.parametrize("scenario", FAULTS, ids=lambda scenario: scenario.name)
 def test_recorded_gpu_scenario(scenario):
-    if not (FIXTURES / scenario.name).exists():
-        pytest.skip("it has never run on a GPU")
     scenario.check(analyze(FIXTURES / scenario.name))
 
 
