@@ -28,8 +28,8 @@ bool call_came_by(const struct call *call, const struct call_path *path)
     if (!path->count || path->key != key)
         return false;
     for (size_t i = 0; i < path->count; i++) {
-        const uintptr_t *slot = path->returns[i].slot;
-        __atomic_signal_fence(__ATOMIC_SEQ_CST); /* a handler may have put the path of another stack here */
+        /* A signal handler may have put the path of another stack here, so the key is read again. */
+        const uintptr_t *slot = __atomic_load_n(&path->returns[i].slot, __ATOMIC_ACQUIRE);
         if (path->key != key || !memory_known((uintptr_t)slot, sizeof *slot) ||
             plain_return_address(*slot) != path->returns[i].address)
             return false;
