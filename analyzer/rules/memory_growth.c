@@ -97,30 +97,34 @@ static int64_t taken_once(const struct ledger *ledger, int64_t start, int64_t en
     return bytes;
 }
 
-/* Whether two stacks part in a function of the user's, which no model has called: at different lines, or at different
- * calls on one line, as in criterion(model(x), y). */
-static bool part_in_users_loop(const struct stack *a, const struct stack *b)
+enum parting { NOT_IN_A_LOOP, ON_ONE_LINE, AT_TWO_LINES };
+
+/* How two stacks part in a function of the user's, which no model has called. On one line, they are two calls, as in
+ * criterion(model(x), y). */
+static enum parting parting_of(const struct stack *a, const struct stack *b)
 {
     const struct python_frame *shared = NULL; /* the innermost, but for those through which any module is called */
     size_t i = a->python.count, j = b->python.count;
-    bool parted = false;
+    bool parted = false, at_two_lines = false;
     for (; i > 0 && j > 0 && !parted; i--, j--) {
         const struct python_frame *left = &a->python.items[i - 1], *right = &b->python.items[j - 1];
         bool is_same_function = equal(left->file, right->file) && equal(left->function, right->function);
         parted = !is_same_function || left->line != right->line;
         if (is_same_function && !matches(left->function, "_wrapped_call_impl _call_impl"))
-            shared = left;
+            shared = left, at_two_lines = parted;
     }
-    return (parted || i != j) && shared && is_users_frame(shared) &&
-           !passes_through(a, (size_t)(shared - a->python.items), MODEL_FUNCTIONS);
+    bool is_users = (parted || i != j) && shared && is_users_frame(shared) &&
+                    !passes_through(a, (size_t)(shared - a->python.items), MODEL_FUNCTIONS);
+    return !is_users ? NOT_IN_A_LOOP : at_two_lines ? AT_TWO_LINES : ON_ONE_LINE;
 }
 
-/* Over many turns of a loop, nearly all of the growth falls between both lines' first and last allocations. */
-static bool take_turns(const struct ledger *ledger, const struct allocation_site *a, const struct allocation_site *b)
+/* Over many turns of a loop, nearly all of the growth falls between both sites' first and last allocations. */
+static enum parting take_turns(const struct ledger *ledger, const struct allocation_site *a,
+                               const struct allocation_site *b)
 {
     int64_t shared = total_at(ledger, MIN(a->last_us, b->last_us)) - total_at(ledger, MAX(a->first_us, b->first_us));
     int64_t whole = ledger->total - total_at(ledger, MIN(a->first_us, b->first_us));
-    return shared > whole / 4 * 3 && part_in_users_loop(&a->stack, &b->stack);
+    return shared > whole / 4 * 3 ? parting_of(&a->stack, &b->stack) : NOT_IN_A_LOOP;
 }
 
 /* How many tensors of one size it holds, or 0 if that cannot be told. */
@@ -169,12 +173,20 @@ struct growth growth_of(const struct shortage *shortage)
         return counted_growth(ledger, most, end);
     growth.site = most;
     growth.is_certain = growth.us >= LONGER_THAN_A_STEP_US;
-    each (site, ledger->sites)
-        growth.is_certain |= most && keeps_allocating(site, end) && take_turns(ledger, most, site);
+    /* A loop of one line is as often over layers, as in x = relu(layer(x)), so it needs more turns than those. */
+    bool is_short_loop = false;
+    each (site, ledger->sites) {
+        enum parting parting = most && keeps_allocating(site, end) ? take_turns(ledger, most, site) : NOT_IN_A_LOOP;
+        growth.is_certain |= parting == AT_TWO_LINES;
+        is_short_loop |= parting == ON_ONE_LINE && MIN(site->count, most->count) > MORE_THAN_LAYERS;
+    }
     /* An expandable segment makes many allocations of one request. */
     bool is_one_line = most && most->count >= FROM_ONE_LINE_AT_LEAST && most->bytes > ledger->total / 2 &&
                        ledger->virtual < most->bytes && !passes_through(&most->stack, 0, MODEL_FUNCTIONS " adam sgd");
-    return growth.is_certain || is_one_line ? growth : counted_growth(ledger, most, end);
+    if (growth.is_certain || is_one_line)
+        return growth;
+    struct growth counted = counted_growth(ledger, most, end);
+    return is_short_loop && !counted.is_certain ? growth : counted;
 }
 
 void add_growth_evidence(struct finding *finding, struct growth growth)

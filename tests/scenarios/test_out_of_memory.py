@@ -107,7 +107,7 @@ def loss(): return take()
 )
 def test_a_loop_whose_body_is_one_line(box, script, summary):
     cause = cause_of(run(box, MODULES + script, PYTORCH_ALLOC_CONF="expandable_segments:True"), summary)
-    assert cause["confidence"] == "certain"
+    assert cause["confidence"] == ("likely" if summary == "grew steadily" else "certain")
 
 
 def test_growth_without_a_framework(box):
