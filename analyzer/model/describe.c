@@ -144,3 +144,8 @@ const char *process_text(const struct process *process)
 {
     return processes_text((processes){(struct process **)&process, 1});
 }
+
+bool runs_python(const struct process *process)
+{
+    return starts_with(base_name(process->executable), "python");
+}

@@ -91,3 +91,5 @@ const char *ranks_text(numbers ranks);
 /* "ranks 0-7 on node1 and node2", or "python train.py (pid 12)" for processes without a rank. */
 const char *processes_text(processes list);
 const char *process_text(const struct process *process);
+
+bool runs_python(const struct process *process);

@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "diagnosis/diagnose.h"
+#include "model/describe.h"
 #include "output/source_lines.h"
 
 #include <stdlib.h>
@@ -14,12 +15,13 @@ bool is_known_format(const char *form)
     return strings_have(forms, form);
 }
 
-/* These are mended in the source, so the line matters. */
+/* These are mended in the source, so the line matters. Python's lines need no debug information. */
 static void mention_missing_lines(const struct report *report)
 {
     each (finding, report->findings) {
         const char *location = (*finding)->location;
-        if (matches((*finding)->id, "invalid-pointer kernel-fault") && location && !matches(location, "*:[0-9]*"))
+        if (matches((*finding)->id, "invalid-pointer kernel-fault") && location && !matches(location, "*:[0-9]*") &&
+            !runs_python((*finding)->processes.items[0]))
             finding_evidence(*finding, "for files and lines, build with -g, and run cudatrace where the program is%s",
                              missed_libdw() ? "; also install libdw (libdw1, or elfutils-libs)" : "");
     }

@@ -145,7 +145,7 @@ static void fix_by_gpu_build(struct finding *finding, const struct process *proc
     struct inventory inventory = inventory_of(process);
     const struct member *owner =
         package || project ? member_named(&inventory, normal_name(package ? package->name : project)) : NULL;
-    bool is_python = owner || starts_with(base_name(process->executable), "python");
+    bool is_python = owner || runs_python(process);
     const char *rebuild =
         build && build->build_settings && owner ? source_command(process, owner, build->build_settings, true) : NULL;
     if (!build)

@@ -61,6 +61,12 @@ def test_recorded_assertion_names_the_line_and_the_fix(name, tmp_path):
     assert shared.cause["summary"] == cause["summary"] and "launched it" in shared.cause["location"]
 
 
+@pytest.mark.parametrize(("fixture", "is_native"), [("exact-write", True), ("exact-twice", False)])
+def test_only_a_native_program_is_told_to_build_with_debug_information(fixture, is_native):
+    cause = analyze(FIXTURES / fixture).cause
+    assert ".py:" not in cause["location"] and ("build with -g," in words_of(cause)) == is_native
+
+
 def test_recorded_assertion_that_no_call_reported():
     cause = analyze(FIXTURES / "assertion-unreported").cause
     assert cause["id"] == "kernel-fault" and "indexSelectSmallIndex" in words_of(cause)
