@@ -2,6 +2,8 @@
  * straight line. So the stacks have to show a loop outside the model, or the growth has to outlast any single step. */
 #include "rules/memory.h"
 
+#include "model/picture.h"
+
 #include <sys/param.h>
 
 #define ALLOCATIONS_AT_LEAST 8
@@ -192,8 +194,8 @@ struct growth growth_of(const struct shortage *shortage)
 void add_growth_evidence(struct finding *finding, struct growth growth)
 {
     const char *location = growth.site ? stack_location(&growth.site->stack) : NULL;
-    finding_evidence(finding, "it went from %s to %s in %.1f s%s", byte_size(growth.from), byte_size(growth.to),
-                     MAX((double)growth.us / 1e6, 0.1),
+    finding_evidence(finding, "it went from %s to %s in %s%s", byte_size(growth.from), byte_size(growth.to),
+                     duration_text(growth.us / 1000),
                      location ? format(", and what is allocated at %s keeps adding up", location) : "");
     if (growth.may_be_one_pass && growth.site)
         finding_evidence(finding,
