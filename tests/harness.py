@@ -219,6 +219,11 @@ class Traced:
         return [record for file in self.files for record in read_records(file) if kind in (None, record["type"])]
 
 
+def under_run(directory, *command, env=None):
+    """Outside the sandbox, for a real GPU."""
+    return Traced(cudatrace("run", "-o", directory, "--", *command, env=dict(os.environ) | (env or {})), directory)
+
+
 def record_fixture(traced, name):
     if "RECORD" not in os.environ:
         return

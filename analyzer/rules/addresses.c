@@ -1,5 +1,7 @@
 #include "rules/addresses.h"
 
+#include "rules/suspects.h"
+
 #define NULL_BYTES (1 << 20) /* nothing is ever allocated so low */
 #define ADDRESS_BITS 57
 /* Small allocations share blocks of 2 MiB, so an overrun faults only where its block ends. */
@@ -95,15 +97,6 @@ static void fix_first(struct finding *finding, const char *text)
     for (size_t i = finding->fixes.count - 1; i > 0; i--)
         finding->fixes.items[i] = finding->fixes.items[i - 1];
     finding->fixes.items[0] = (struct fix){text};
-}
-
-static bool launched_graph(const struct process *process)
-{
-    each (suspect, process->suspects) {
-        if (suspect->is_graph)
-            return true;
-    }
-    return false;
 }
 
 bool add_address_evidence(struct finding *finding, const struct process *process, uint64_t address, uint64_t granule)

@@ -42,9 +42,7 @@ static suspects name_lines(struct finding *finding, const struct process *proces
 {
     const char *kernel = brief_kernel_text(process->core->kernel);
     suspects launches = {0};
-    bool has_graph = false;
     each (suspect, process->suspects) {
-        has_graph |= suspect->is_graph;
         if (could_be(suspect, process->core))
             *list_add(&launches) = suspect;
     }
@@ -53,7 +51,7 @@ static suspects name_lines(struct finding *finding, const struct process *proces
     } else {
         finding->location = format("the kernel is %s", kernel);
         finding_evidence(finding, "its launch was not seen%s",
-                         has_graph ? "; it may be a node of a graph that was not made by capture" : "");
+                         launched_graph(process) ? "; it may be a node of a graph that was not made by capture" : "");
     }
     return launches;
 }

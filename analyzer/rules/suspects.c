@@ -36,6 +36,15 @@ bool has_lost_launches(const struct process *process)
     return process->untracked_launches != 0;
 }
 
+bool launched_graph(const struct process *process)
+{
+    each (suspect, process->suspects) {
+        if (suspect->is_graph)
+            return true;
+    }
+    return false;
+}
+
 enum odds { LIKELIEST, ORDINARY, UNLIKELY, ODDS };
 
 static enum odds odds_of(const struct suspect *suspect)

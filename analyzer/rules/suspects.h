@@ -9,6 +9,7 @@ typedef LIST(const struct suspect *) suspects;
 suspects all_suspects(const struct process *process);
 
 bool has_lost_launches(const struct process *process);
+bool launched_graph(const struct process *process);
 
 /* Lists them in the evidence, the likeliest first. */
 void list_suspects(struct finding *finding, const struct process *process);

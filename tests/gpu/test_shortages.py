@@ -1,18 +1,16 @@
 """Runs out of a real GPU's memory in each way, and applies the fix. These need the GPU to themselves."""
 
-import os
 import subprocess
 
 import pytest
 from gpu.shortages import SHORTAGES, STRANGER
-from harness import CLI, HAS_GPU, SOURCES, Traced, cudatrace, record_fixture, skip_without_module
+from harness import CLI, HAS_GPU, SOURCES, Traced, record_fixture, skip_without_module, under_run
 
 pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
 
 def run(directory, *arguments, env=None):
-    command = ["python3", SOURCES / "shortages.py", *arguments]
-    return Traced(cudatrace("run", "-o", directory, "--", *command, env=dict(os.environ) | (env or {})), directory)
+    return under_run(directory, "python3", SOURCES / "shortages.py", *arguments, env=env)
 
 
 @pytest.mark.parametrize("shortage", SHORTAGES, ids=lambda shortage: shortage.name)
@@ -70,8 +68,7 @@ finally:
 def test_the_report_agrees_with_nvml(allocator, tmp_path):
     skip_without_module("torch")
     skip_without_module("pynvml")
-    env = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": allocator}
-    traced = Traced(cudatrace("run", "-o", tmp_path, "--", "python3", "-c", MEASURED, env=env), tmp_path)
+    traced = under_run(tmp_path, "python3", "-c", MEASURED, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
     before, used = map(int, traced.result.stdout.split())
     parts = traced.report.json["processes"][0]["memory"]["shortage"]["parts"]
     assert sum(part["bytes"] for part in parts) == pytest.approx(used, rel=0.02)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from gpu.xids import XIDS, check_xid
-from harness import HAS_GPU, Traced, cudatrace, record_fixture, skip_without_module
+from harness import HAS_GPU, Traced, cudatrace, record_fixture, skip_without_module, under_run
 
 pytestmark = [pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU"), pytest.mark.alone]
 
@@ -36,7 +36,7 @@ sys.exit(cuda.cuCtxSynchronize() != 0)
 
 
 def run(directory, case):
-    traced = Traced(cudatrace("run", "-o", directory, "--", "python3", "-c", PROGRAM, case, env=os.environ), directory)
+    traced = under_run(directory, "python3", "-c", PROGRAM, case)
     record_fixture(traced, f"nvml-{case}")
     return traced
 
