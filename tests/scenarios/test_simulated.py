@@ -67,6 +67,7 @@ CASES = [
         "with the UUID GPU-",
         {"failure": {"code": 700, "name": None}},
     ),
+    ("kernel-fault", call("fault", code=716), "misaligned", {"failure": {"code": 701}}),
     ("kernel-fault", call("fault", code=716), "align the pointer", {"failure": {"code": 701}}),
     (
         "cubin-newer-than-driver",
